@@ -1,0 +1,1 @@
+"""Resampling and its rewards."""

@@ -1,0 +1,1 @@
+"""Memorisation, and the defenses against it."""

@@ -1,0 +1,1 @@
+"""Protocols, registry, configuration, data loading and the cache."""

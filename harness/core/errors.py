@@ -1,0 +1,37 @@
+"""Errors that a user can act on. The front ends print them as one message, with no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InkshieldError(Exception):
+    """A fault in the input or the set-up. The message names the cause and the remedy."""
+
+
+class ConfigError(InkshieldError, ValueError):
+    """A setting is unknown, of the wrong type or out of range."""
+
+
+class DataError(InkshieldError, ValueError):
+    """A data file cannot be read, or lacks what a task needs."""
+
+
+class ModelError(InkshieldError):
+    """A model cannot be loaded, or cannot take a prompt."""
+
+
+class JudgeError(InkshieldError):
+    """A judge cannot be used at all. One failed verdict is `None` instead."""
+
+
+class NotApplicableError(InkshieldError, ValueError):
+    """A measurement would mean nothing, such as a Gumbel mark under greedy decoding."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """Say that `name` is no known `kind`, and suggest the nearest that is."""
+    choices = sorted(known)
+    nearest = difflib.get_close_matches(name.lower(), choices, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    listing = f"Choose from: {', '.join(choices)}." if choices else "None is available here."
+    return f"Unknown {kind} {name!r}.{hint} {listing}"

@@ -1,0 +1,69 @@
+"""Pins a model name to exact weights, without loading them."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from inkshield.core.cache import Cache
+from inkshield.core.errors import ModelError
+from inkshield.core.fingerprints import digest, file_digest
+
+_MODEL_SUFFIXES = {".safetensors", ".json", ".jinja", ".model", ".txt"}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A model at one commit of the hub, or a folder with one content."""
+
+    path: str
+    commit: str | None
+    fingerprint: str
+
+    def load(self, loader: Any, **options: Any) -> Any:
+        """`loader.from_pretrained` at this commit. A model's own code is never run."""
+        try:
+            return loader.from_pretrained(self.path, revision=self.commit, trust_remote_code=False, **options)
+        except (OSError, ValueError) as error:
+            raise ModelError(
+                f"Cannot load {self.path!r} with {loader.__name__}: {_first_line(error)} "
+                "Check that it is a transformers model of the right kind, with safetensors weights."
+            ) from error
+
+
+def snapshot(name: str | Path, revision: str | None = None, cache: Cache | None = None) -> Snapshot:
+    """Pin a hub id or a folder. `cache` saves hashing a folder's unchanged files again."""
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        commit = _hub_commit(str(name), revision)
+        return Snapshot(str(name), commit, digest(str(name), commit))
+    files = sorted(file for file in folder.iterdir() if file.suffix in _MODEL_SUFFIXES)
+    return Snapshot(str(folder), None, digest([(file.name, _content(file, cache)) for file in files]))
+
+
+def _content(file: Path, cache: Cache | None) -> str:
+    if cache is None:
+        return file_digest(file)
+    stat = file.stat()
+    scope = ("file digest", file.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    return cache.value(scope, lambda: file_digest(file))
+
+
+@functools.cache
+def _hub_commit(name: str, revision: str | None) -> str:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        config = hf_hub_download(name, "config.json", revision=revision)
+    except (OSError, ValueError) as error:
+        at = f" at revision {revision!r}" if revision else ""
+        raise ModelError(
+            f"Model {name!r}{at} is not a folder here and could not be fetched from the Hugging Face hub. "
+            "Check the spelling and the network, and run `hf auth login` if the model is gated or private. "
+            f"({_first_line(error)})"
+        ) from error
+    return Path(config).parent.name
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
