@@ -1,0 +1,69 @@
+"""Small encoder models, run in batches of similar length. Importing this module imports torch."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
+
+from inkshield.core.hub import Snapshot
+
+Floats = NDArray[np.float32]
+
+_TOKENS_PER_BATCH = 2048
+
+
+class _Encoder:
+    def __init__(self, snapshot: Snapshot, loader: Any, max_tokens: int) -> None:
+        self._tokenizer = snapshot.load(AutoTokenizer)
+        self._model = snapshot.load(loader, dtype=torch.float32, use_safetensors=True).eval()
+        self._max_tokens = min(max_tokens, self._tokenizer.model_max_length)
+
+    @torch.inference_mode()
+    def _run(self, texts: Sequence[Any], read: Callable[[Any, torch.Tensor], torch.Tensor]) -> Floats:
+        """One row for each text or pair of texts, which `read` takes from the model's output and mask."""
+        distinct = list(dict.fromkeys(texts))
+        encoded = self._tokenizer(
+            distinct, truncation=True, max_length=self._max_tokens, split_special_tokens=True
+        )
+        lengths = [len(ids) for ids in encoded["input_ids"]]
+        waiting = sorted(range(len(distinct)), key=lengths.__getitem__, reverse=True)
+        rows = {}
+        while waiting:
+            size = max(1, _TOKENS_PER_BATCH // lengths[waiting[0]])
+            batch, waiting = waiting[:size], waiting[size:]
+            fields = {name: [values[index] for index in batch] for name, values in encoded.items()}
+            inputs = self._tokenizer.pad(fields, return_tensors="pt").to(self._model.device)
+            values = read(self._model(**inputs), inputs["attention_mask"]).float().cpu().numpy()
+            rows.update(zip((distinct[index] for index in batch), values, strict=True))
+        return np.stack([rows[text] for text in texts])
+
+
+class Embedder(_Encoder):
+    """Sentence vectors of length 1, so that a dot product is a cosine."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot, AutoModel, max_tokens=128)
+
+    def __call__(self, texts: Sequence[str]) -> Floats:
+        def pooled(output: Any, mask: torch.Tensor) -> torch.Tensor:
+            return torch.nn.functional.normalize((output.last_hidden_state * mask[..., None]).sum(1))
+
+        return self._run(texts, pooled)
+
+
+class Classifier(_Encoder):
+    """The probability of each of a sequence classifier's labels, for texts or pairs of texts."""
+
+    def __init__(self, snapshot: Snapshot, max_tokens: int = 512) -> None:
+        super().__init__(snapshot, AutoModelForSequenceClassification, max_tokens)
+
+    def __call__(self, texts: Sequence[str] | Sequence[tuple[str, str]]) -> dict[str, Floats]:
+        config = self._model.config
+        independent = config.problem_type == "multi_label_classification" or config.num_labels == 1
+        rows = self._run(
+            texts, lambda output, _: output.logits.sigmoid() if independent else output.logits.softmax(-1)
+        )
+        return {label: rows[:, index] for index, label in config.id2label.items()}
