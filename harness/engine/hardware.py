@@ -1,0 +1,45 @@
+"""Choices that depend on the machine."""
+
+from importlib.metadata import version
+
+# A container may allow far less than the host has free, and larger batches gain little on a CPU.
+_MOST_CPU_BATCH_BYTES = 4 * 2**30
+
+
+def default_device() -> str:
+    """CUDA if there is a GPU, else the CPU."""
+    if version("torch").endswith("+cpu"):  # spares a fully cached run the import
+        return "cpu"
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def default_dtype(device: str) -> str:
+    """Half precision on a GPU and float32 on any CPU.
+
+    Without bf16 instructions a CPU is ten times slower in bf16. With them it is faster, but the rounding
+    is coarse enough for outputs to change with the batch, and from one CI runner to the next.
+    """
+    if device == "cpu":
+        return "float32"
+    import torch
+
+    return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
+
+
+def batch_memory(device: str) -> int:
+    """The bytes that a batch may spend on its keys and values."""
+    if device.startswith("cuda"):
+        import torch
+
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(device)[0] * 2 // 3
+    import psutil
+
+    return min(int(psutil.virtual_memory().available) // 3, _MOST_CPU_BATCH_BYTES)
+
+
+def most_rows(device: str) -> int:
+    """The batch size past which more rows add little speed."""
+    return 128 if device == "cpu" else 512
