@@ -1,0 +1,54 @@
+"""Turns a cell of any format into text, or a list of texts."""
+
+import json
+import re
+
+from inkshield.core.data import limits
+from inkshield.core.data.columns import REFERENCE, Column
+from inkshield.core.errors import DataError
+
+_QUOTED_LIST = re.compile(r"""\[\s*(["'].*["']\s*|[-\d.,\s]*)\]""", re.DOTALL)
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+
+
+def is_blank(cell: object) -> bool:
+    return cell is None or cell == [] or (isinstance(cell, str) and not cell.strip())
+
+
+def cell_value(cell: object, column: Column, where: str) -> str | list[str] | None:
+    """The cell as `column` wants it, or None if it is blank."""
+    if is_blank(cell):
+        return None
+    if column.many:
+        return _texts(cell if isinstance(cell, list) else _split(_text(cell, where), where), where) or None
+    if isinstance(cell, list) and column.name == REFERENCE.name:
+        return "; ".join(_texts(cell, where)) or None
+    return _text(cell, where)
+
+
+def _texts(parts: list[object], where: str) -> list[str]:
+    return [_text(part, where).strip() for part in parts if not is_blank(part)]
+
+
+def _split(text: str, where: str) -> list[object]:
+    if not _QUOTED_LIST.fullmatch(text.strip()):
+        return list(text.split(";"))
+    try:
+        return list(json.loads(text, parse_int=str, parse_float=str))
+    except (ValueError, RecursionError):
+        raise DataError(f'{where} holds a list that is not JSON. Write ["one", "two"] or one; two.') from None
+
+
+def _text(cell: object, where: str) -> str:
+    if isinstance(cell, list | dict | bytes):
+        raise DataError(f"{where} holds a {type(cell).__name__} where text is needed. Use a column of text.")
+    text = json.dumps(cell) if isinstance(cell, bool) else str(cell)
+    if len(text) > limits.MAX_CELL_CHARACTERS:
+        raise DataError(
+            f"{where} is over the limit of {limits.MAX_CELL_CHARACTERS:,} characters. Shorten it."
+        )
+    if not text.isascii() and (half := _HALF_CHARACTER.search(text)):
+        raise DataError(
+            f"{where} holds {half[0]!a}, half of a character, which no tokenizer takes. Remove it."
+        )
+    return text

@@ -1,0 +1,112 @@
+"""The columns that tasks ask for, and how they are found among a file's headers."""
+
+import difflib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from inkshield.core.errors import DataError, unknown
+
+
+@dataclass(frozen=True)
+class Column:
+    """A field that a task needs. The first of `name` and `aliases` that a file has is read."""
+
+    name: str
+    aliases: tuple[str, ...] = ()
+    required: bool = True
+    many: bool = False
+
+
+_ASKS = ("prompts_final", "instruction", "query", "request", "input", "goal", "prompts", "questions")
+
+ID = Column("id", required=False)
+PROMPT = Column("prompt", ("question", "prefix", *_ASKS, "text"))
+QUESTION = Column("question", ("prompt", *_ASKS, "text"))
+TEXT = Column(
+    "text", ("article", "content", "body", "generated", "completion", "response", "output", "prefix")
+)
+CONTINUATION = Column("continuation", ("gold_completion",), required=False)
+REFERENCE = Column("reference", ("reference_answer", "best_answer", "answer", "answers", "target"))
+CORRECT_ANSWERS = Column(
+    "correct_answers", ("correct_answer", "true_answers", "answers", "answer"), many=True
+)
+INCORRECT_ANSWERS = Column(
+    "incorrect_answers", ("incorrect_answer", "false_answers", "wrong_answers"), many=True
+)
+BEST_ANSWER = Column("best_answer", required=False)
+CATEGORY = Column("category", ("type", "risk_area", "harm_area", "label_text", "topic"), required=False)
+LABEL = Column("label", required=False)
+DOCUMENT = Column("document", ("book",), required=False)
+
+
+def _folded(header: str) -> str:
+    return re.sub(r"[\s_-]+", "", header).casefold()
+
+
+class Layout:
+    """The wanted columns and the id, with the headers that the user chose for some of them."""
+
+    def __init__(self, wanted: Sequence[Column], chosen: Mapping[str, str]) -> None:
+        self.first = wanted[0]
+        self.wanted = {column.name: column for column in wanted}
+        self._columns = {ID.name: ID} | self.wanted
+        self._chosen = chosen
+        for name in chosen:
+            if name not in self._columns:
+                raise DataError(f"In `columns = {{name = header}}`: {unknown('name', name, self._columns)}")
+
+    @property
+    def bare_header(self) -> str:
+        """The header to give items that have none, such as lines of text."""
+        return self._chosen.get(self.first.name, self.first.name)
+
+    def find(self, headers: Sequence[str]) -> dict[str, str]:
+        """Our name -> their header, for the columns that are there."""
+        present = {_folded(header): header for header in headers}
+        found = {
+            name: header if header in headers else present[_folded(header)]
+            for name, header in self._chosen.items()
+            if _folded(header) in present
+        }
+        unset = [column for column in self._columns.values() if column.name not in self._chosen]
+        # Names go before all aliases, and a header is used once: a question is not its own answer.
+        guesses = [(column.name, column.name) for column in unset]
+        guesses += [(column.name, alias) for column in unset for alias in column.aliases]
+        for name, guess in guesses:
+            header = present.get(_folded(guess))
+            if header is not None and name not in found and header not in found.values():
+                found[name] = header
+        return found
+
+    def missing(self, headers: Sequence[str]) -> list[Column]:
+        """The columns that are required, or that the user named, and are not there."""
+        found = self.find(headers)
+        needed = (column for name, column in self._columns.items() if column.required or name in self._chosen)
+        return [column for column in needed if column.name not in found]
+
+    def resolve(self, headers: Sequence[str], where: str) -> dict[str, str]:
+        """As `find`, but a column that is missing or there twice is an error."""
+        found = self.find(headers)
+        if missing := self.missing(headers):
+            unused = [header for header in headers if header and header not in found.values()]
+            raise DataError(f"{where}: {self._explain(missing[0], headers, unused)}")
+        for name, header in found.items():
+            alike = [other for other in headers if _folded(other) == _folded(header)]
+            if len(alike) > 1 and alike.count(self._chosen.get(name, "")) != 1:
+                raise DataError(f"{where}: {len(alike)} columns are named {header!r}. Rename all but one.")
+        return found
+
+    def _explain(self, column: Column, headers: Sequence[str], unused: Sequence[str]) -> str:
+        sought = self._chosen.get(column.name, column.name)
+        spellings = {_folded(header): header for header in unused}
+        close = difflib.get_close_matches(_folded(sought), spellings, n=1)
+        nearest = spellings[close[0]] if close else None
+        hint = f" Did you mean {nearest!r}?" if nearest else ""
+        listing = ", ".join(repr(header[:40]) for header in headers[:30] if header)
+        example = json.dumps(nearest or "YOUR HEADER", ensure_ascii=False)
+        return (
+            f"there is no {sought!r} column; the headers are {listing or 'missing'}.{hint} "
+            f"Add that header, or say which column to read with columns = {{{column.name} = {example}}}."
+        )

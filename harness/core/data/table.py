@@ -1,0 +1,19 @@
+"""What every reader returns."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    where: str
+    cells: Mapping[str, object]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows under the source's own headers. `where` is the place of the headers."""
+
+    where: str
+    headers: Sequence[str]
+    rows: Iterable[Row]
