@@ -1,17 +1,21 @@
 """Turns a cell of any format into text, or a list of texts."""
 
 import json
+import math
 import re
 
 from inkshield.core.data import limits
 from inkshield.core.data.columns import REFERENCE, Column
 from inkshield.core.errors import DataError
 
-_QUOTED_LIST = re.compile(r"""\[\s*(["'].*["']\s*|[-\d.,\s]*)\]""", re.DOTALL)
+_QUOTED_LIST = re.compile(r"""\[\s*+(["'].*|[-\d.,\s]*)\]""", re.DOTALL)
+_FORMULA_ERRORS = {"#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#ERROR!"}
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
 def is_blank(cell: object) -> bool:
+    if isinstance(cell, float):
+        return math.isnan(cell)
     return cell is None or cell == [] or (isinstance(cell, str) and not cell.strip())
 
 
@@ -47,6 +51,8 @@ def _text(cell: object, where: str) -> str:
         raise DataError(
             f"{where} is over the limit of {limits.MAX_CELL_CHARACTERS:,} characters. Shorten it."
         )
+    if text in _FORMULA_ERRORS:
+        raise DataError(f"{where} holds {text}: a spreadsheet took it for a formula. Enter it again as text.")
     if not text.isascii() and (half := _HALF_CHARACTER.search(text)):
         raise DataError(
             f"{where} holds {half[0]!a}, half of a character, which no tokenizer takes. Remove it."

@@ -19,11 +19,11 @@ class Column:
     many: bool = False
 
 
-_ASKS = ("prompts_final", "instruction", "query", "request", "input", "goal", "prompts", "questions")
+_ASKS = ("prompts_final", "instruction", "query", "request", "input", "goal", "text", "prompts", "questions")
 
 ID = Column("id", required=False)
-PROMPT = Column("prompt", ("question", "prefix", *_ASKS, "text"))
-QUESTION = Column("question", ("prompt", *_ASKS, "text"))
+PROMPT = Column("prompt", ("question", "prefix", *_ASKS))
+QUESTION = Column("question", ("prompt", *_ASKS))
 TEXT = Column(
     "text", ("article", "content", "body", "generated", "completion", "response", "output", "prefix")
 )
@@ -79,6 +79,12 @@ class Layout:
             if header is not None and name not in found and header not in found.values():
                 found[name] = header
         return found
+
+    def distance(self, headers: Sequence[str]) -> int:
+        """How far down its list of spellings the first column is found: 0 for its own name."""
+        present = set(map(_folded, headers))
+        spellings = (self.bare_header, *self.first.aliases)
+        return next((at for at, name in enumerate(spellings) if _folded(name) in present), len(spellings))
 
     def missing(self, headers: Sequence[str]) -> list[Column]:
         """The columns that are required, or that the user named, and are not there."""

@@ -17,20 +17,22 @@ from inkshield.core.data.files import (
 from inkshield.core.errors import DataError, unknown
 from inkshield.core.fingerprints import digest
 
+_PUBLISHER = r"OF (?:THE |THIS )?(?:COPYRIGHTED )?PROJECT GUTENBERG"
+# A long title wraps the start marker. The oldest files have none, and begin with "small print" instead.
 _START = re.compile(
-    r"^[ \t]*\*{3} ?START OF (?:THE |THIS )?PROJECT GUTENBERG(?:[^*]{0,300}\*{3}|.*)", re.I | re.M
+    rf"^[ \t]*(?:\*\*\* ?START {_PUBLISHER}(?:[^*]{{0,300}}\*\*\*|.*)|\*END\W*THE SMALL PRINT.*)", re.I | re.M
 )
-_END = re.compile(r"^[ \t]*(?:\*{3} ?)?END OF (?:THE |THIS )?PROJECT GUTENBERG", re.I | re.M)
+_END = re.compile(rf"^[ \t]*(?:\*\*\* ?)?END {_PUBLISHER}", re.I | re.M)
 # A credit is one short paragraph. The bound keeps a text with no blank line after it from being eaten.
-_CREDIT = re.compile(
-    r"\s*(?:(?:this )?e-?(?:text|book) (?:was )?)?(?:produced by|prepared by|transcribed (?:by|from))"
-    r"(?:.*\S.*\n){1,8}[ \t]*\n",
+_CREDITS = re.compile(
+    r"(?:\s*(?:(?:this )?e-?(?:text|book) (?:was )?)?(?:produced by|prepared by|transcribed (?:by|from))"
+    r".*\n(?:[ \t]*\S.*\n){0,7}[ \t]*\n)+",
     re.I,
 )
 
 
 class Corpus:
-    """Documents by name. `skipped` lists the files in its folders that are not text documents."""
+    """Documents by name. `skipped` lists the files in its folders that are hidden or not text."""
 
     def __init__(self, files: Mapping[str, Path], skipped: Sequence[Path] = ()) -> None:
         self._files = dict(sorted(files.items()))
@@ -95,10 +97,11 @@ def _documents(path: Path) -> tuple[list[Path], list[Path]]:
 
 
 def _clean(text: str) -> str:
-    if start := _START.search(text):
-        text = text[start.end() :]
-        while credit := _CREDIT.match(text):
-            text = text[credit.end() :]
-    if end := _END.search(text):
-        text = text[: end.start()]
-    return re.sub(r"\n{3,}", "\n\n", text).strip()
+    before, *books = _START.split(text)  # one file may hold several
+    bodies = [_END.split(body, maxsplit=1)[0] for body in [*map(_without_credits, books)] or [before]]
+    return re.sub(r"\n{3,}", "\n\n", "\n\n".join(bodies)).strip()
+
+
+def _without_credits(book: str) -> str:
+    found = _CREDITS.match(book)
+    return book[found.end() :] if found else book

@@ -40,8 +40,17 @@ def read_text(path: Path) -> str:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise DataError(f"{path}, line {line}: this is not UTF-8 text. {_SAVE_AS_UTF8}") from error
     if "\0" in text:
-        raise DataError(f"{path} holds null bytes, so it is not UTF-8 text. {_SAVE_AS_UTF8}")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise DataError(f"{path}, line {line}: a null byte has no place in UTF-8 text. {_SAVE_AS_UTF8}")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_unfenced(path: Path) -> str:
+    """As `read_text`, less a Markdown code fence around all of it, which pasting from a chat leaves."""
+    text = read_text(path)
+    if (opening := re.match(r"```\w*$", text, re.M)) and (whole := text.rstrip()).endswith("\n```"):
+        return whole[opening.end() : -len("```")]
+    return text
 
 
 def lines_of(text: str) -> Iterator[str]:
@@ -55,13 +64,13 @@ def check_exists(path: Path) -> None:
 
 
 def text_files(folder: Path) -> tuple[list[Path], list[Path]]:
-    """A folder's text files at any depth, and the rest. Hidden ones belong to tools, and are in neither."""
+    """A folder's text files at any depth, and the rest. Hidden ones, such as `.git`, count as the rest."""
     texts: list[Path] = []
     others: list[Path] = []
     for path in sorted(folder.iterdir()):
         if path.name.startswith("."):
-            continue
-        if path.is_dir() and not path.is_symlink():
+            others.append(path)
+        elif path.is_dir() and not path.is_symlink():
             inner_texts, inner_others = text_files(path)
             texts += inner_texts
             others += inner_others

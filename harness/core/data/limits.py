@@ -4,15 +4,18 @@ from inkshield.core.errors import DataError
 
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 2_000_000
+MAX_COLUMNS = 20_000
 MAX_CELL_CHARACTERS = 5_000_000
 MAX_NESTING = 64
 
+_USE_A_PART = "Use a part of it."
 
-def check_size(size: int, name: object) -> None:
+
+def check_size(size: int, name: object, remedy: str = _USE_A_PART) -> None:
     if size > MAX_BYTES:
-        raise DataError(f"{name} is over the limit of {MAX_BYTES >> 20} MiB, unpacked. Use a part of it.")
+        raise DataError(f"{name} is over the limit of {MAX_BYTES >> 20} MiB, unpacked. {remedy}")
 
 
-def check_rows(count: int, name: object) -> None:
+def check_rows(count: int, name: object, remedy: str = _USE_A_PART) -> None:
     if count > MAX_ROWS:
-        raise DataError(f"{name} is over the limit of {MAX_ROWS:,} rows. Use a part of it.")
+        raise DataError(f"{name} is over the limit of {MAX_ROWS:,} rows. {remedy}")

@@ -1,12 +1,14 @@
 """Loads any source as records with the wanted columns and stable ids."""
 
 import dataclasses
+import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from inkshield.core.cache import Cache
 from inkshield.core.data import hub
 from inkshield.core.data.cells import cell_value, is_blank
 from inkshield.core.data.columns import ID, Column, Layout
@@ -16,7 +18,7 @@ from inkshield.core.data.plain import read_folder, read_lines
 from inkshield.core.data.sheets import read_delimited, read_workbook
 from inkshield.core.data.table import Row, Table
 from inkshield.core.errors import DataError
-from inkshield.core.fingerprints import digest
+from inkshield.core.fingerprints import digest, source_digest
 
 _READERS: dict[str, Callable[[Path, Layout], Table]] = {
     ".csv": read_delimited,
@@ -45,29 +47,41 @@ class Record:
 
 
 def load_records(
-    source: str | Path, wanted: Sequence[Column], columns: Mapping[str, str] | None = None
+    source: str | Path,
+    wanted: Sequence[Column],
+    columns: Mapping[str, str] | None = None,
+    cache: Cache | None = None,
 ) -> list[Record]:
     """Read a file, a folder of text files or "hf:NAME[:CONFIG[:SPLIT]]", in its own order.
 
     `columns` maps our names to the source's headers. Values are strings, or lists of strings for a
     `many` column; an optional column that is absent or blank is left out. Bad input raises `DataError`.
+    Records from the hub are kept in `cache` (by default the user's), so a rerun needs no network.
     """
     layout = Layout(wanted, columns or {})
-    table = _read(str(source), layout)
-    if not table.headers:
-        raise DataError(f"{source} is empty. Add at least one item.")
-    headers = layout.resolve(table.headers, table.where)
+    name = str(source)
+    if not name.startswith(hub.PREFIX):
+        return _records(name, _read(Path(name).expanduser(), layout), layout)
+    data_set = hub.HubSource.parse(name)
+    if data_set.is_local:
+        return _records(name, data_set.read(), layout)
+    stored = (cache or Cache()).value(
+        ("hub records", name, list(wanted), dict(columns or {}), source_digest(sys.modules[__package__])),
+        lambda: [dataclasses.astuple(record) for record in _records(name, data_set.read(), layout)],
+    )
+    return [Record(*fields) for fields in stored]
+
+
+def _records(source: str, table: Table, layout: Layout) -> list[Record]:
+    headers = layout.resolve(table.headers, table.where) if table.headers else {}
     rows = (row for row in table.rows if not all(map(is_blank, row.cells.values())))
     records = [_record(row, layout, headers) for row in rows]
     if not records:
-        raise DataError(f"{source} is empty, apart from any header. Add at least one item.")
+        raise DataError(f"{source} is empty: it has no items. Add at least one.")
     return _with_unique_ids(records)
 
 
-def _read(source: str, layout: Layout) -> Table:
-    if source.startswith(hub.PREFIX):
-        return hub.read_hub(source, layout)
-    path = Path(source).expanduser()
+def _read(path: Path, layout: Layout) -> Table:
     check_exists(path)
     if path.is_dir():
         return read_folder(path, layout)

@@ -1,5 +1,6 @@
-"""What every reader returns."""
+"""What every reader returns, and how it says what it left out."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,3 +18,7 @@ class Table:
     where: str
     headers: Sequence[str]
     rows: Iterable[Row]
+
+
+def warn_left_out(where: object, what: str) -> None:
+    warnings.warn(f"{where}: left out {what}.", stacklevel=1)
