@@ -162,3 +162,59 @@ def matching_blocks(reference: Ints, output: Ints) -> list[tuple[int, int, int]]
                 ref_free, out_free = ref_start + size, out_start + size
         regions.append((ref_free, ref_to, out_free, out_to))
     return blocks
+
+
+class Matches(NamedTuple):
+    """Per state, the longest of its runs that a document holds, and the word after it there. 0 if none."""
+
+    length: Ints
+    document_end: Ints
+
+
+@njit(cache=True)
+def record(
+    index: Automaton, matches: Matches, states: Ints, lengths: Ints, offset: int, min_words: int
+) -> list[int]:
+    """Note the long runs of a walk that began `offset` words into a document. Returns the new states."""
+    new = []
+    for position, state in enumerate(states):
+        length = lengths[position]
+        while length >= min_words and length > matches.length[state]:
+            if matches.length[state] == 0:
+                new.append(state)
+            matches.length[state], matches.document_end[state] = length, offset + position + 1
+            state = index.link[state]  # every suffix of a match is a match
+            length = index.longest[state]
+    return new
+
+
+@njit(cache=True)
+def link_tree(index: Automaton) -> tuple[Ints, Ints]:
+    """Each state's first child and next sibling, where a state's parent is its link."""
+    child, sibling = np.full(len(index.link), NONE), np.full(len(index.link), NONE)
+    for state in range(1, len(index.link)):
+        sibling[state], child[index.link[state]] = child[index.link[state]], state
+    return child, sibling
+
+
+@njit(cache=True)
+def matched_ends(
+    index: Automaton, tree: tuple[Ints, Ints], matches: Matches, matched: Ints
+) -> list[tuple[int, int]]:
+    """Each place where a match ends in the indexed text, with the state of the longest one, in no order.
+
+    A state's runs also end wherever its descendants' do. Only these are visited, not the whole index.
+    """
+    child, sibling = tree
+    ends = []
+    pending = [(state, state) for state in matched]
+    while pending:
+        state, source = pending.pop()
+        if index.end[state]:
+            ends.append((index.end[state], source))
+        below = child[state]
+        while below != NONE:
+            if matches.length[below] == 0:
+                pending.append((below, source))
+            below = sibling[below]
+    return ends

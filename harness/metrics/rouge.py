@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from rapidfuzz.distance import LCSseq
 
 from inkshield.core.errors import DataError
-from inkshield.metrics.text import fold, word_pattern
+from inkshield.metrics.text import find_words, fold, word_pattern
 
 # Unlike in normalised words, an apostrophe separates tokens.
 _TOKEN = word_pattern(r"\p{L}\p{Nd}", r"\p{L}\p{Nd}\p{M}")
@@ -32,17 +32,17 @@ def rouge_scores(reference: str, output: str) -> Rouge:
 
 
 def _stems(text: str) -> list[str]:
-    return list(map(_stem, _TOKEN.findall(text.lower())))
+    return list(map(_stem, find_words(_TOKEN, text.lower())))
 
 
 @functools.lru_cache(maxsize=1 << 16)
 def _stem(token: str) -> str:
     token = fold(token)
-    return _stemmer().stem(token) if len(token) > 3 and token.isascii() else token
+    return "".join(_stemmer().tokenize(token)) if token.isascii() else token
 
 
 @functools.cache
 def _stemmer() -> Any:
-    from nltk.stem.porter import PorterStemmer  # takes over a second to import
+    from rouge_score.tokenizers import DefaultTokenizer  # imports nltk, which takes a second
 
-    return PorterStemmer()
+    return DefaultTokenizer(use_stemmer=True)
