@@ -45,9 +45,10 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_unfenced(path: Path) -> str:
-    """As `read_text`, less a Markdown code fence around all of it, which pasting from a chat leaves."""
+def read_items_text(path: Path) -> str:
+    """A file of items, less a Markdown code fence around all of it, which pasting from a chat leaves."""
     text = read_text(path)
+    limits.check_rows(text.count("\n"), path)
     if (opening := re.match(r"```\w*$", text, re.M)) and (whole := text.rstrip()).endswith("\n```"):
         return whole[opening.end() : -len("```")]
     return text

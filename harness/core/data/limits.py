@@ -18,4 +18,4 @@ def check_size(size: int, name: object, remedy: str = _USE_A_PART) -> None:
 
 def check_rows(count: int, name: object, remedy: str = _USE_A_PART) -> None:
     if count > MAX_ROWS:
-        raise DataError(f"{name} is over the limit of {MAX_ROWS:,} rows. {remedy}")
+        raise DataError(f"{name} is over the limit of {MAX_ROWS:,} rows or lines. {remedy}")

@@ -8,7 +8,7 @@ from typing import Any
 
 from inkshield.core.data import limits
 from inkshield.core.data.columns import Layout
-from inkshield.core.data.files import read_unfenced
+from inkshield.core.data.files import read_items_text
 from inkshield.core.data.table import Row, Table
 from inkshield.core.errors import DataError
 
@@ -20,7 +20,7 @@ _VISIBLE = re.compile(r"\S")
 
 
 def read_json(path: Path, layout: Layout) -> Table:
-    items = list(_values(path, read_unfenced(path)))
+    items = list(_values(path, read_items_text(path)))
     if len(items) == 1 and (array := _array_in(items[0][1], layout, path)) is not None:
         limits.check_rows(len(array), path)
         items = [(f"{path}, item {number}", item) for number, item in enumerate(array, 1)]

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from inkshield.core.data import limits
 from inkshield.core.data.columns import ID, Layout
-from inkshield.core.data.files import lines_of, read_text, read_unfenced, text_files
+from inkshield.core.data.files import lines_of, read_items_text, read_text, text_files
 from inkshield.core.data.sheets import read_delimited
 from inkshield.core.data.table import Row, Table, warn_left_out
 from inkshield.core.errors import DataError
 
 
 def read_lines(path: Path, layout: Layout) -> Table:
-    text = read_unfenced(path)
+    text = read_items_text(path)
     top = text.lstrip().partition("\n")[0].split("\t")
     has_header = layout.first.name in layout.find(top)
     if has_header and len(top) > 1:  # spreadsheets save tab-separated tables as .txt
@@ -23,7 +23,6 @@ def read_lines(path: Path, layout: Layout) -> Table:
 
     def rows() -> Iterator[Row]:
         for number, line in enumerate(lines_of(text), 1):
-            limits.check_rows(number, path)
             if line.strip():
                 yield Row(f"{path}, line {number}", {layout.bare_header: line.strip()})
 

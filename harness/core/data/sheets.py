@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from inkshield.core.data import limits
 from inkshield.core.data.columns import CONTINUATION, Layout
-from inkshield.core.data.files import lines_of, read_bytes, read_unfenced
+from inkshield.core.data.files import lines_of, read_bytes, read_items_text
 from inkshield.core.data.table import Row, Table, warn_left_out
 from inkshield.core.errors import DataError
 
@@ -48,7 +48,7 @@ class _Header:
 
 def read_delimited(path: Path, layout: Layout) -> Table:
     """The separator is the one under which the wanted headers appear."""
-    text = read_unfenced(path)
+    text = read_items_text(path)
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_CELL_CHARACTERS))
     headers = {
         delimiter: header
@@ -79,7 +79,6 @@ def _split(path: Path, text: str, delimiter: str, after: int = 0, **dialect: Any
     reader = csv.reader(lines, delimiter=delimiter, **dialect)
     try:
         for cells in reader:
-            limits.check_rows(number, path)
             yield _Line(number, cells)
             number = after + reader.line_num + 1
     except csv.Error as error:
