@@ -2,7 +2,7 @@
 
 Scores are rounded to a lattice *before* anything is looked up, the observed ones with the rest. The
 p-value is then the exact tail of the rounded sum: it is valid however coarse the lattice, and rounding
-only adds about 0.3% to the variance. Rounding the null up instead would shift it by half a step per term.
+changes a z-score by under 1%. Rounding the null up instead would shift it by half a step per term.
 """
 
 import math
@@ -10,17 +10,16 @@ from collections.abc import Callable
 
 import numpy as np
 from numba import njit
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from inkshield.core.errors import DataError
-from inkshield.watermarks.result import NO_EVIDENCE, Floats, TestResult, as_pivots, as_pvalue
-
-Integers = NDArray[np.int64]
+from inkshield.core.errors import ConfigError, DataError
+from inkshield.watermarks.result import NO_EVIDENCE, Floats, Integers, TestResult, as_pivots, as_pvalue
 
 # Pivots fall into 64 cells, even on the logit scale: narrow near 1, where the evidence of a mark lies.
 _EDGES = np.concatenate([[0.0], 1 / (1 + np.exp(-np.linspace(-6.0, 12.6, 63))), [1.0]])
 _CELL_CENTRES, _CELL_CHANCES = (_EDGES[:-1] + _EDGES[1:]) / 2, np.diff(_EDGES)
 
+_STEPS_PER_SD = 10  # lattice steps to a typical term's standard deviation
 _TRIMMED = 1e-16  # tilted masses below this are cut from the ends of a partial sum
 _LOST_PER_TERM = 1e-12  # added back to the tilted tail: more than trimming and round-off can take from it
 _WINDOW_LOG_ODDS = 30.0  # the transform's window misses e^-30 of the tilted sum on each side
@@ -50,7 +49,7 @@ def weighted_binomial_test(hits: ArrayLike, weights: ArrayLike, rate: float) -> 
     if outcomes.ndim != 1 or outcomes.shape != gains.shape:
         raise DataError(f"Give one weight for each hit: their shapes are {gains.shape} and {outcomes.shape}.")
     if not 0 < rate < 1:
-        raise DataError(f"The rate of hits must lie strictly between 0 and 1, but is {rate}.")
+        raise ConfigError(f"The rate of hits must lie strictly between 0 and 1, but is {rate}.")
     if not len(outcomes):
         return NO_EVIDENCE
     scores = np.column_stack([np.zeros_like(gains), gains])
@@ -71,7 +70,7 @@ def _sum_pvalue(scores: Floats, chances: Floats, outcomes: Integers) -> float:
     gaps /= widest
     typical_sd = math.sqrt(np.mean(gaps**2 @ chances - (gaps @ chances) ** 2))
     # Short sums can afford a finer lattice. The floor bounds the work when one score dwarfs the rest.
-    step = max(typical_sd / max(5, 100 / math.sqrt(n)), 1 / 4096)
+    step = max(typical_sd / max(_STEPS_PER_SD, 100 / math.sqrt(n)), 1 / 4096)
     shortfalls = np.rint(gaps / step).astype(np.int64, order="C")
     observed = int(shortfalls[np.arange(n) % rows, outcomes].sum())
     return as_pvalue(_lower_tail(shortfalls, chances, n // rows, observed))
@@ -89,7 +88,7 @@ def _lower_tail(values: Integers, chances: Floats, repeats: int, observed: int) 
         tilted, *moments = _tilt(values, chances, np.exp(-tilt * np.arange(largest + 1)))
         log_scale, mean, variance = (repeats * moment for moment in moments)
         miss = mean - max(observed, 0.5)
-        if miss**2 <= variance / 4 or (tilt == 0 and miss < 0):
+        if miss**2 <= variance / 4 + 1e-6 or (tilt == 0 and miss < 0):
             break
         low, high = (tilt, high) if miss > 0 else (low, tilt)
         newton = tilt + miss / max(variance, 1e-9)

@@ -23,6 +23,10 @@ from inkshield.watermarks.result import Floats
 _NEGLIGIBLE = math.log(1e-13)
 # Rows are padded with zero weights to a multiple of this, so that none ends in a slow scalar loop.
 _LANES = 16
+# Longer rows are thinned to O(log n) terms, in bands whose stride grows fourfold from one to the next.
+_LONGEST_FULL_ROW = 1024
+_GROWTH = 4
+_FADE = 18  # a band fades in over this many of its strides, slowly enough for an error near 1e-11
 
 _LN2 = math.log(2)
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
@@ -35,8 +39,8 @@ _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(10, -1, -1))
 def crossing_probability(bounds: Floats, floor: float) -> float:
     """P(floor <= U_(i) <= bounds[i - 1] for some i), among `len(bounds)` independent uniforms.
 
-    The bounds must not fall, and must be below 1. The time is quadratic in the number of touches that
-    matter: all n of them for an ordinary tail, often a handful for a tiny one.
+    The bounds must lie below 1 and never fall. Between the first that is above `floor` and the last few,
+    they must follow a smooth curve. The time grows as n log n.
     """
     n = len(bounds)
     log_factorial = np.empty(n + _LANES + 1)
@@ -57,25 +61,75 @@ def crossing_probability(bounds: Floats, floor: float) -> float:
             if log_touch[i] > peak:
                 peak = max(peak, log_touch[i] + math.log(over_floor[i]))
 
+    fades = _fades(n) if n > _LONGEST_FULL_ROW else np.empty((0, 0))
     total, end = 0.0, 0
     for i in range(n - 1, -1, -1):
         if edge[i] > floor and log_touch[i] > peak + _NEGLIGIBLE:
             end = max(end, i + 1)
-            later = (end - i - 2 + _LANES) // _LANES * _LANES
-            last[i] = 1 - _touches_again(edge[i:], log_above[i:], last[i:], log_factorial, later)
+            later = end - i - 1
+            row = edge[i:], log_above[i:], last[i:], log_factorial, later
+            last[i] = 1 - (_full_row(*row) if later <= _LONGEST_FULL_ROW else _thinned_row(*row, fades))
             total += math.exp(log_touch[i] - peak) * over_floor[i] * last[i]
     return math.exp(peak + math.log(total)) if total > 0 else 0.0
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "nnan"})
-def _touches_again(edge: Floats, log_above: Floats, last: Floats, log_factorial: Floats, later: int) -> float:
+@njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "nnan"})
+def _full_row(edge: Floats, log_above: Floats, last: Floats, log_factorial: Floats, later: int) -> float:
     """The chance that a touch at entry 0 is followed by a last one among the next `later` entries."""
+    # Two short loops keep the processor busier than one long chain of dependent steps.
+    logs = np.empty((later + _LANES - 1) // _LANES * _LANES)
+    for k in range(len(logs)):
+        logs[k] = _log_next_touch(edge, log_above, log_factorial, k + 1)
     chance = 0.0
-    for step in range(later):
-        j = step + 1
-        log_between = j * _log(abs(edge[j] - edge[0])) - log_factorial[j]
-        chance += _exp(log_between + log_above[j] - log_above[0]) * last[j]
+    for k in range(len(logs)):
+        chance += last[k + 1] * _exp(logs[k])
     return chance
+
+
+@njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "nnan"})
+def _thinned_row(
+    edge: Floats, log_above: Floats, last: Floats, log_factorial: Floats, later: int, fades: Floats
+) -> float:
+    """`_full_row` from a few hundred of its terms, which are smooth away from both ends of the row.
+
+    Soft windows split the row into bands, each further from the ends than the one before. A smooth
+    bump's sum is a stride times the sum of every stride-th term, with an exponentially small error.
+    Strides count from the far end, so that all rows sample the same entries: otherwise round-off grows.
+    """
+    chance, band, stride, innermost = 0.0, 0, 1, False
+    while not innermost:
+        reach = _FADE * _GROWTH * stride
+        innermost = later <= 2 * reach
+        j = later + 1 - stride
+        while j > 0:
+            back = later + 1 - j
+            if min(j, back) > reach and not innermost:
+                j -= (j - reach + stride - 1) // stride * stride
+                continue
+            window = 1 - fades[band, j] - fades[band, back]
+            if not innermost:
+                window -= 1 - fades[band + 1, j] - fades[band + 1, back]
+            chance += stride * window * last[j] * _exp(_log_next_touch(edge, log_above, log_factorial, j))
+            j -= stride
+        band, stride = band + 1, stride * _GROWTH
+    return chance
+
+
+@njit(cache=True)
+def _fades(n: int) -> Floats:
+    """How much of a term is kept from each band, by its distance from an end: from 1 down to 0."""
+    fades = np.zeros((int(math.log(n) / math.log(_GROWTH)) - 1, n + 1))
+    for band in range(1, len(fades)):
+        stride = _GROWTH**band
+        for distance in range(min(_FADE * stride, n + 1)):
+            fades[band, distance] = math.erfc((distance / stride - 10) / 1.6) / 2
+    return fades
+
+
+@njit(cache=True, error_model="numpy", fastmath={"contract"}, forceinline=True)
+def _log_next_touch(edge: Floats, log_above: Floats, log_factorial: Floats, j: int) -> float:
+    """ln P(touch at entry j | touch at entry 0): exactly j points fall between their bounds."""
+    return float(j * _log(abs(edge[j] - edge[0])) - log_factorial[j] + log_above[j] - log_above[0])
 
 
 # The compiler cannot vectorise calls to the C library's log and exp. It can vectorise these two.
@@ -86,10 +140,7 @@ def _log(x: float) -> float:
     exponent = (bits - _SQRT_HALF_BITS) >> 52
     mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
     z = (mantissa - 1) / (mantissa + 1)
-    series = 0.0
-    for coefficient in _ATANH_SERIES:
-        series = series * (z * z) + coefficient
-    return float(np.int32(exponent) * _LN2 + z * series)
+    return float(exponent * _LN2 + z * _polynomial(_ATANH_SERIES, z * z))
 
 
 @njit(cache=True, error_model="numpy", fastmath={"contract"}, forceinline=True)
@@ -98,8 +149,13 @@ def _exp(x: float) -> float:
     x = min(max(x, -200.0), 0.0)
     shifted = x * (1 / _LN2) + _ROUNDER
     rest = x - (shifted - _ROUNDER) * _LN2
-    series = 0.0
-    for coefficient in _EXP_SERIES:
-        series = series * rest + coefficient
     power_of_two = np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
-    return float(series * power_of_two)
+    return float(_polynomial(_EXP_SERIES, rest) * power_of_two)
+
+
+@njit(cache=True, fastmath={"contract"}, forceinline=True)
+def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
+    total = 0.0
+    for coefficient in coefficients:
+        total = total * x + coefficient
+    return total

@@ -31,7 +31,8 @@ def trgof(pivots: ArrayLike, s: float = 2.0, rule: Rule = "clamp", cutoff: float
     `cutoff` (default 1/n) are raised to it by `rule="clamp"` and ignored by `rule="drop"`. The second
     is the paper's rule; under it a very strong mark can score less than a weak one.
 
-    The p-value is the exact P(T >= statistic). It is 1 when there are no pivots.
+    The p-value is the exact P(T >= statistic). It is 1 when there are no pivots. (With `drop` and s <= 0
+    it is too high by less than n * cutoff^(n - 1), which shows only on a handful of pivots.)
     """
     values = as_pivots(pivots)
     cutoff = _checked_cutoff(len(values), s, rule, cutoff)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import SupportsFloat
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from inkshield.core.errors import DataError
 
 Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
 
 SMALLEST_PVALUE = math.ulp(0.0)
 
@@ -28,7 +30,7 @@ class TestResult:
 NO_EVIDENCE = TestResult(statistic=0.0, pvalue=1.0)
 
 
-def as_pvalue(tail: float) -> float:
+def as_pvalue(tail: SupportsFloat) -> float:
     """Bring a tail that underflowed, or was rounded to just over 1, back into (0, 1]."""
     return min(max(float(tail), SMALLEST_PVALUE), 1.0)
 
