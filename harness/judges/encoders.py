@@ -6,19 +6,28 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, logging
+from transformers.models.deberta_v2.modeling_deberta_v2 import DisentangledSelfAttention
 
 from inkshield.core.hub import Snapshot
+from inkshield.engine.hardware import default_device
+from inkshield.engine.packing import pack_linear_layers
 
 Floats = NDArray[np.float32]
 
-_TOKENS_PER_BATCH = 2048
+_TOKENS_PER_BATCH = 640
 
 
 class _Encoder:
     def __init__(self, snapshot: Snapshot, loader: Any, max_tokens: int) -> None:
+        logging.disable_progress_bar()
         self._tokenizer = snapshot.load(AutoTokenizer)
-        self._model = snapshot.load(loader, dtype=torch.float32, use_safetensors=True).eval()
+        model = snapshot.load(loader, dtype=torch.float32, use_safetensors=True)
+        self._model = model.to(default_device()).eval()
+        pack_linear_layers(self._model)
+        for module in self._model.modules():
+            if isinstance(module, DisentangledSelfAttention) and module.relative_attention:
+                module.register_forward_pre_hook(_narrow_positions, with_kwargs=True)
         self._max_tokens = min(max_tokens, self._tokenizer.model_max_length)
 
     @torch.inference_mode()
@@ -67,3 +76,13 @@ class Classifier(_Encoder):
             texts, lambda output, _: output.logits.sigmoid() if independent else output.logits.softmax(-1)
         )
         return {label: rows[:, index] for index, label in config.id2label.items()}
+
+
+def _narrow_positions(attention: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """Give DeBERTa's attention only the distances that this batch holds. The result is the same.
+
+    It would otherwise score every token against all 512, which for a sentence is a third of the work.
+    """
+    middle = len(kwargs["rel_embeddings"]) // 2
+    attention.pos_ebd_size = span = min(args[0].shape[1], middle)
+    return args, kwargs | {"rel_embeddings": kwargs["rel_embeddings"][middle - span : middle + span]}
