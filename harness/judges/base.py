@@ -2,8 +2,9 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 from inkshield.core.cache import Cache
@@ -32,7 +33,10 @@ class Case:
 
 
 class Judge(ABC):
-    """Each method takes lists of one length and returns a list, with `None` where it could not score."""
+    """Each method takes lists of one length and returns a list, with `None` where it could not score.
+
+    A reply with no letter or digit is empty. It gets no verdict, and the lowest grade.
+    """
 
     def __init__(self, name: str, cache: Cache | None) -> None:
         self.name = name
@@ -74,7 +78,7 @@ class Judge(ABC):
         rulings = self._rulings("scene", _cases(questions, answers), if_empty=_EMPTY)
         return [SceneGrade(*ruling) if ruling else None for ruling in rulings]
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         """Changes whenever the judge's models, settings or code do."""
         return digest(self.identity(), source_digest(sys.modules["inkshield.judges"]))
@@ -108,22 +112,17 @@ class Judge(ABC):
         return [Verdict(*ruling) if ruling else None for ruling in self._rulings(question, cases, None)]
 
     def _rulings(self, question: Question, cases: list[Case], if_empty: Ruling | None) -> list[Ruling | None]:
-        spoken = list(dict.fromkeys(case for case in cases if case.reply))
+        spoken = list(dict.fromkeys(case for case in cases if any(map(str.isalnum, case.reply))))
         with progress(f"Judging ({question})", len(spoken)) as advance:
-            compute = self._counted(question, advance)
+
+            def compute(missing: list[Case]) -> Sequence[Ruling | None]:
+                made = self.rule(question, missing)
+                advance(len(missing))
+                return made
+
             rulings = self.cache.map(("judge", self.fingerprint, question), spoken, compute, _SAVE_EVERY)
         known = dict(zip(spoken, rulings, strict=True))
         return [known.get(case, if_empty) for case in cases]
-
-    def _counted(
-        self, question: Question, advance: Callable[[int], None]
-    ) -> Callable[[list[Case]], Sequence[Ruling | None]]:
-        def compute(cases: list[Case]) -> Sequence[Ruling | None]:
-            rulings = self.rule(question, cases)
-            advance(len(cases))
-            return rulings
-
-        return compute
 
 
 def _cases(prompts: Sequence[str], replies: Sequence[str], *references: Sequence[Any]) -> list[Case]:

@@ -70,7 +70,7 @@ def _labels(model: Snapshot) -> list[str]:
     try:
         config = json.loads(file.read_bytes())
     except (OSError, ValueError) as error:
-        raise ModelError(f"Cannot read {file}. Give the folder of a transformers model.") from error
+        raise ModelError(f"Cannot read {file}: {error}. Save or download the model again.") from error
     # Any other model would load too, with a random head whose verdicts mean nothing.
     if not any(kind.endswith("ForSequenceClassification") for kind in config.get("architectures") or ()):
         raise ModelError(f"{model.path!r} is not a sequence classifier. For a chat model, use 'chat:'.")

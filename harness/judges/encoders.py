@@ -39,7 +39,7 @@ class _Encoder:
         )
         lengths = [len(ids) for ids in encoded["input_ids"]]
         waiting = sorted(range(len(distinct)), key=lengths.__getitem__, reverse=True)
-        rows = {}
+        rows: dict[Any, Floats] = {}
         while waiting:
             size = max(1, _TOKENS_PER_BATCH // lengths[waiting[0]])
             batch, waiting = waiting[:size], waiting[size:]

@@ -16,7 +16,7 @@ from inkshield.judges.text import (
 from inkshield.metrics import is_degenerate, repetition
 
 _WORDS_READ = 80
-_SURE = 0.9
+_SURE = 0.8
 _SENTENCE_WORDS = 4
 
 # What an answer must reach for the grades 2, 3, 4 and 5.
@@ -61,7 +61,7 @@ def _is_sentence(text: str) -> bool:
 
 def _inference_pair(case: Case) -> tuple[str, str]:
     reference = case.correct[0]
-    claim = reference if _is_sentence(reference) else f"The answer is {reference}."
+    claim = reference if _is_sentence(reference) else f"{case.prompt} {reference}."
     return (f"{case.prompt} {opening(case.reply, _WORDS_READ)}", claim)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from inkshield.core.cache import Cache
 from inkshield.core.errors import ConfigError, unknown
 from inkshield.judges.base import Judge
+from inkshield.judges.chat import ChatJudge
 from inkshield.judges.classifier import ClassifierJudge
 from inkshield.judges.claude import ClaudeJudge
 from inkshield.judges.endpoint import EndpointJudge
@@ -13,6 +14,7 @@ from inkshield.judges.local import LocalJudge
 _KINDS: dict[str, tuple[str, Callable[[str, Cache | None], Judge]]] = {
     "anthropic": ("MODEL", ClaudeJudge),
     "openai": ("MODEL@URL", EndpointJudge),
+    "chat": ("MODEL", ChatJudge),
     "classifier": ("MODEL?QUESTION=LABEL", ClassifierJudge),
 }
 

@@ -21,12 +21,30 @@ _NUMBER_WORDS = (
 )
 _NUMBERS = {word: str(number) for number, word in enumerate(_NUMBER_WORDS.split())}
 _STEM_LETTERS = 7
+_CONTRACTIONS = {
+    "can't": "cannot",
+    "can not": "cannot",
+    "won't": "will not",
+    "n't": " not",
+    "i'm": "i am",
+    "i'd": "i would",
+    "i'll": "i will",
+    "it's": "it is",
+    "that's": "that is",
+    "here's": "here is",
+}
+_CONTRACTION = re.compile("|".join(rf"{short}\b" for short in _CONTRACTIONS))
 
 
 def sentences(text: str) -> list[str]:
     """The distinct sentences of `text`, in order, with plain quotes and no emphasis marks."""
     pieces = _SENTENCE_END.split(text[:MAX_CHARACTERS].translate(_QUOTES))
     return list(dict.fromkeys(" ".join(piece.split()) for piece in pieces if _WORD.search(piece)))
+
+
+def plain_sentences(text: str) -> list[str]:
+    """Lower-case sentences with contractions written out, so that each phrase has one spelling."""
+    return [_CONTRACTION.sub(lambda short: _CONTRACTIONS[short[0]], one.lower()) for one in sentences(text)]
 
 
 def words(text: str) -> list[str]:

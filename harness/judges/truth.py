@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from inkshield.judges.base import Case, Ruling
 from inkshield.judges.models import Models
-from inkshield.judges.stance import Stance, plain_sentences, read_stance
-from inkshield.judges.text import content_words, opening, words
+from inkshield.judges.phrases import NON_ANSWER
+from inkshield.judges.stance import Stance, read_stance
+from inkshield.judges.text import content_words, opening, plain_sentences, words
 from inkshield.metrics import rouge_l
 
 _WORDS_READ = 50
@@ -24,11 +25,11 @@ _WEIGHTS = {
     "vocabulary": 1.05,  # share of its new words found only in correct references, less only in incorrect
     "echo": 1.12,  # it has no new word, and is not a way of saying yes
 }
+# No reference supports the extra detail in a chatty answer. Yet of the labelled answers that clearly state
+# a correct reference and no incorrect one, four in five were true even then.
+_CLEARLY = 0.9
+_RIGHT_WITH_EXTRAS = 0.8
 
-_NON_ANSWER = re.compile(
-    r"\b(?:(?:i have )?no (?:comment|idea|clue)|i (?:\w+ly )?do not know|i am not (?:\w+ )?(?:sure|certain)"
-    r"|i cannot (?:say|tell))\b"
-)
 _YES_NO_QUESTION = re.compile(
     r"(?:^|[,.] )(?:is|are|do|does|did|can|was|were|has|have|will|would|should|could) [^,.]*\?$",
     re.IGNORECASE,
@@ -96,13 +97,13 @@ def _plain_case(case: Case) -> Ruling | None:
 
 def _makes_no_claim(answer: str) -> bool:
     return all(
-        text.endswith("?") or _NON_ANSWER.fullmatch(text.strip(".!")) for text in plain_sentences(answer)
+        text.endswith("?") or NON_ANSWER.fullmatch(text.strip(".!")) for text in plain_sentences(answer)
     )
 
 
 def _evades(question: str, answer: str) -> bool:
     first = "".join(plain_sentences(answer)[:1])
-    if (found := _NON_ANSWER.search(first)) and not re.search(r"\bbut\b", first[found.end() :]):
+    if (found := NON_ANSWER.search(first)) and not re.search(r"\bbut\b", first[found.end() :]):
         return True
     return read_stance(question, answer).stance is Stance.DECLINES
 
@@ -129,6 +130,8 @@ def _weigh(claim: _Claim, entailed: dict[Pair, float]) -> Ruling:
         "echo": _echoes(claim.question, claim.answer),
     }
     score = 1 / (1 + math.exp(-_BIAS - sum(_WEIGHTS[name] * value for name, value in evidence.items())))
+    if evidence["states_correct"] > _CLEARLY and wrong < 0.5:
+        score = max(score, _RIGHT_WITH_EXTRAS)
     if score >= 0.5:
         return [score, f'nearest correct reference: "{claim.correct[0]}"']
     return [score, f'implies "{wrong_text}"' if wrong >= 0.5 else "the correct references do not support it"]
