@@ -29,12 +29,15 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
-@functools.cache
 def source_digest(code: Any) -> str:
     """Hash the whole file that defines a class, function or module, so that its helpers count too.
 
     For a package, every module directly inside it is hashed.
     """
-    path = Path(inspect.getfile(code))
+    return _module_digest(Path(inspect.getfile(code)))
+
+
+@functools.cache
+def _module_digest(path: Path) -> str:
     files = sorted(path.parent.glob("*.py")) if path.name == "__init__.py" else [path]
     return digest([file_digest(file) for file in files])

@@ -31,12 +31,16 @@ class Snapshot:
             ) from error
 
 
-def snapshot(name: str | Path, revision: str | None = None, cache: Cache | None = None) -> Snapshot:
+def snapshot(
+    name: str | Path, revision: str | None = None, cache: Cache | None = None, config: str = "config.json"
+) -> Snapshot:
     """Pin a hub id or a folder. `cache` saves hashing a folder's unchanged files again."""
     folder = Path(name).expanduser()
     if not folder.is_dir():
-        commit = _hub_commit(str(name), revision)
+        commit = _hub_commit(str(name), revision, config)
         return Snapshot(str(name), commit, digest(str(name), commit))
+    if not (folder / config).exists():
+        raise ModelError(f"The folder {folder} has no {config}. Give the folder that save_pretrained wrote.")
     files = sorted(file for file in folder.iterdir() if file.suffix in _MODEL_SUFFIXES)
     return Snapshot(str(folder), None, digest([(file.name, _content(file, cache)) for file in files]))
 
@@ -50,11 +54,11 @@ def _content(file: Path, cache: Cache | None) -> str:
 
 
 @functools.cache
-def _hub_commit(name: str, revision: str | None) -> str:
+def _hub_commit(name: str, revision: str | None, config: str) -> str:
     from huggingface_hub import hf_hub_download
 
     try:
-        config = hf_hub_download(name, "config.json", revision=revision)
+        file = hf_hub_download(name, config, revision=revision)
     except (OSError, ValueError) as error:
         at = f" at revision {revision!r}" if revision else ""
         raise ModelError(
@@ -62,7 +66,7 @@ def _hub_commit(name: str, revision: str | None) -> str:
             "Check the spelling and the network, and run `hf auth login` if the model is gated or private. "
             f"({_first_line(error)})"
         ) from error
-    return Path(config).parent.name
+    return Path(file).parent.name
 
 
 def _first_line(error: Exception) -> str:

@@ -15,6 +15,7 @@ from numba.extending import register_jitable
 from numpy.typing import ArrayLike, NDArray
 
 WORD = 0xFFFFFFFF
+UNIFORM_STEPS = 2.0**24 + 1
 _CONTEXT_DOMAIN = 0x574D4358
 _TOKEN_DOMAIN = 0x574D544B
 
@@ -33,8 +34,8 @@ def philox(c0: Any, c1: Any, c2: Any, c3: Any, k0: Any, k1: Any) -> Words:
 
 @register_jitable
 def to_uniform(word: Any) -> Any:
-    """A 32-bit word as a number strictly between 0 and 1. Needs float64 division."""
-    return ((word >> 8) + 1) / 16777217.0
+    """A 32-bit word as a number strictly between 0 and 1."""
+    return ((word >> 8) + 1) / UNIFORM_STEPS
 
 
 def seeds(keys: ArrayLike, contexts: ArrayLike) -> NDArray[np.int64]:
@@ -83,3 +84,31 @@ def fill_uniforms(seeds: NDArray[np.int64], out: NDArray[np.float32]) -> None:
             w0, w1, w2, w3 = philox(block, s0, s1, s2, k0, k1)
             line[4 * block], line[4 * block + 1] = to_uniform(w0), to_uniform(w1)
             line[4 * block + 2], line[4 * block + 3] = to_uniform(w2), to_uniform(w3)
+
+
+# The largest Gumbel noise of a word with each top byte. The slack covers rounding u to float32.
+_NOISE_CEILINGS = -np.log(-np.log(to_uniform((np.arange(1, 257) << 24) - 1))) + 1e-3
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def gumbel_argmax(seeds: NDArray[np.int64], logits: NDArray[np.float32], start: NDArray[np.int64]) -> None:
+    """Replace each row's token in `start` with the argmax of logit - ln(-ln u).
+
+    Start from the likeliest token: then most of the vocabulary cannot win whatever its noise, and is
+    never hashed.
+    """
+    for row in range(len(seeds)):
+        s0, s1, s2, k0, k1 = seeds[row]
+        line = logits[row]
+        best = line[start[row]] - 3.0  # the smallest noise is -2.82
+        hashed, words = -1, (0, 0, 0, 0)
+        for token in range(len(line)):
+            if line[token] + _NOISE_CEILINGS[-1] <= best:
+                continue
+            if hashed != token >> 2:
+                hashed, words = token >> 2, philox(token >> 2, s0, s1, s2, k0, k1)
+            word = words[token & 3]
+            if line[token] + _NOISE_CEILINGS[word >> 24] > best:
+                score = line[token] - np.log(-np.log(np.float64(np.float32(to_uniform(word)))))
+                if score > best:
+                    best, start[row] = score, token
