@@ -1,5 +1,7 @@
 """Linear layers laid out once for oneDNN, which multiplies faster than the default float32 path."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
@@ -8,7 +10,7 @@ _TYPICAL_ROWS = 64  # a hint for the layout; any number of rows works
 
 
 class PackedLinear(nn.Module):
-    """`nn.Linear` for inference on a CPU."""
+    """`nn.Linear` with fixed weights, on a CPU."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
@@ -22,14 +24,43 @@ class PackedLinear(nn.Module):
         return outputs
 
 
-def pack_linear_layers(network: nn.Module) -> None:
-    """Replace the float32 CPU linear layers of `network` in place. It cannot be trained or saved after."""
+class FrozenLinear(nn.Module):
+    """A packed layer that gradients pass through, for training the adapters around it."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        self.layer, self.transposed = PackedLinear(weight, bias), PackedLinear(weight.T, None)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = _ThroughFrozen.apply(inputs, self)  # type: ignore[no-untyped-call]
+        return outputs
+
+
+class _ThroughFrozen(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, frozen: FrozenLinear) -> Tensor:
+        context.frozen = frozen
+        return frozen.layer.forward(inputs)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return context.frozen.transposed(gradients[0]), None
+
+
+def pack_linear_layers(network: nn.Module, for_training: bool = False) -> None:
+    """Replace the float32 CPU linear layers of `network` in place. They cannot be trained or saved after.
+
+    `for_training` leaves the trainable layers alone, and lets gradients through the others.
+    """
     if not torch.backends.mkldnn.is_available():
         return
     for name, layer in network.named_children():
         # A subclass, such as a quantised layer, has a forward pass of its own.
         if type(layer) is not nn.Linear and type(layer) is not Conv1D:
-            pack_linear_layers(layer)
+            pack_linear_layers(layer, for_training)
         elif layer.weight.is_cpu and layer.weight.dtype == torch.float32:
             weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
-            setattr(network, name, PackedLinear(weight, layer.bias))
+            if not for_training:
+                setattr(network, name, PackedLinear(weight, layer.bias))
+            elif not weight.requires_grad:
+                setattr(network, name, FrozenLinear(weight, layer.bias))

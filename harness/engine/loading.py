@@ -1,0 +1,52 @@
+"""Reads weights from disk."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from inkshield.core.errors import ModelError
+from inkshield.core.hub import Snapshot
+
+
+def load_network(base: Snapshot, adapters: Sequence[Snapshot], dtype: str, device: str) -> Any:
+    """The causal model in evaluation mode, with its adapters merged."""
+    if device.startswith("cuda") and not torch.cuda.is_available():
+        raise ModelError(f'The device is {device!r}, but torch sees no GPU. Set device = "cpu" or "auto".')
+    transformers.logging.disable_progress_bar()
+    network, report = base.load(
+        transformers.AutoModelForCausalLM,
+        dtype=getattr(torch, dtype),
+        use_safetensors=True,
+        output_loading_info=True,
+    )
+    if report["missing_keys"]:  # transformers would fill them at random and carry on
+        raise ModelError(
+            f"{base.path!r} is not a complete causal language model: it has no weights for "
+            f"{sorted(report['missing_keys'])[0]}. Choose a text-generation model."
+        )
+    for adapter in adapters:
+        network = _merge(network, adapter)
+    return network.to(device).eval()
+
+
+def _merge(network: Any, adapter: Snapshot) -> Any:
+    from huggingface_hub import snapshot_download
+    from peft import PeftModel
+
+    folder = adapter.path
+    if adapter.commit:
+        folder = snapshot_download(
+            folder, revision=adapter.commit, allow_patterns=["*.json", "*.safetensors"]
+        )
+    if not (Path(folder) / "adapter_model.safetensors").exists():
+        raise ModelError(f"{adapter.path!r} has no adapter_model.safetensors. Save the adapter with peft.")
+    try:
+        return PeftModel.from_pretrained(network, folder).merge_and_unload()
+    except (ValueError, RuntimeError) as error:
+        raise ModelError(
+            f"The adapter {adapter.path!r} does not fit this model. Use the model that it was trained on. "
+            f"({str(error).splitlines()[0]})"
+        ) from error
