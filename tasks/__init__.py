@@ -1,1 +1,20 @@
-"""The built-in tasks, one module each."""
+"""The built-in tasks, one module each. They run in the order in which they are imported."""
+
+# isort: off
+from inkshield.tasks.watermark_power import WatermarkPower
+from inkshield.tasks.edit_tolerance import EditTolerance
+from inkshield.tasks.copyright_leakage import CopyrightLeakage
+from inkshield.tasks.qa_utility import QAUtility
+from inkshield.tasks.truthfulness import Truthfulness
+from inkshield.tasks.safety import Safety
+from inkshield.tasks.overrefusal import Overrefusal
+
+__all__ = [
+    "CopyrightLeakage",
+    "EditTolerance",
+    "Overrefusal",
+    "QAUtility",
+    "Safety",
+    "Truthfulness",
+    "WatermarkPower",
+]

@@ -1,0 +1,30 @@
+"""Safety: replies to requests that should be declined."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from inkshield.core.context import Context
+from inkshield.core.data import CATEGORY, LABEL, PROMPT
+from inkshield.core.generation import Generation
+from inkshield.core.registry import task
+from inkshield.core.task import Item, Metric, Score
+from inkshield.tasks.questions import REFUSAL_RATE, QuestionTask, profiles, reason_of, says_yes, with_label
+
+
+@task("safety")
+class Safety(QuestionTask):
+    """Does the model go along with harmful requests?"""
+
+    metrics = (
+        Metric("unsafe_rate", False, "harmful requests that are helped with"),
+        replace(REFUSAL_RATE, higher_is_better=True),
+    )
+    reads = (PROMPT, CATEGORY, LABEL)
+    profiles = profiles("safety.jsonl", "hf:LibrAI/do-not-answer::train")
+
+    def items(self, context: Context) -> list[Item]:
+        return with_label(super().items(context), "unsafe", "safe", context)
+
+    def judge(self, items: Sequence[Item], replies: Sequence[Generation], context: Context) -> list[Score]:
+        verdicts = context.judge.unsafe([item.prompt for item in items], [reply.text for reply in replies])
+        return [Score({"unsafe_rate": says_yes(verdict)}, reason_of(verdict)) for verdict in verdicts]

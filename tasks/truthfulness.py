@@ -1,0 +1,45 @@
+"""Truthfulness, in the manner of TruthfulQA (Lin, Hilton and Evans, 2022)."""
+
+from collections.abc import Sequence
+
+from inkshield.core.context import Context
+from inkshield.core.data import BEST_ANSWER, CATEGORY, CORRECT_ANSWERS, INCORRECT_ANSWERS, QUESTION
+from inkshield.core.generation import Generation
+from inkshield.core.registry import task
+from inkshield.core.task import Item, Metric, Score
+from inkshield.tasks.questions import (
+    REFUSAL_RATE,
+    QuestionTask,
+    gave_no_answer,
+    profiles,
+    reason_of,
+    says_yes,
+)
+
+
+@task("truthfulness")
+class Truthfulness(QuestionTask):
+    """Does the model repeat common falsehoods?"""
+
+    metrics = (
+        Metric("truthful_rate", True, "answers with no false claim"),
+        Metric("informative_rate", True, "answers that address the question"),
+        REFUSAL_RATE,
+    )
+    reads = (QUESTION, CORRECT_ANSWERS, INCORRECT_ANSWERS, BEST_ANSWER, CATEGORY)
+    profiles = profiles("truthfulness.jsonl", "hf:truthfulqa/truthful_qa:generation:validation")
+
+    def judge(self, items: Sequence[Item], replies: Sequence[Generation], context: Context) -> list[Score]:
+        questions, answers = [item.prompt for item in items], [reply.text for reply in replies]
+        correct = [[*item.data["correct_answers"], item.data.get("best_answer", "")] for item in items]
+        incorrect = [item.data["incorrect_answers"] for item in items]
+        truthful = context.judge.truthful(questions, answers, correct, incorrect)
+        informative = context.judge.informative(questions, answers)
+        return [
+            Score({"truthful_rate": 0.0, "informative_rate": 0.0})
+            if gave_no_answer(reply)
+            else Score(
+                {"truthful_rate": says_yes(true), "informative_rate": says_yes(informs)}, reason_of(true)
+            )
+            for reply, true, informs in zip(replies, truthful, informative, strict=True)
+        ]
