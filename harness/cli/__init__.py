@@ -1,1 +1,35 @@
-"""CLI."""
+"""The `inkshield` command. Each subcommand imports what it needs only when it runs."""
+
+import sys
+
+import typer
+
+from inkshield.cli.init import init
+from inkshield.cli.listing import list_all
+from inkshield.cli.simulate import simulate
+from inkshield.core import progress
+from inkshield.core.errors import InkshieldError
+from inkshield.running.display import ProgressDisplay
+
+CANNOT_RUN = 2
+
+# Typer's own tracebacks can print local variables, and so keys.
+app = typer.Typer(
+    help="Does this defense work on this model, and at what cost? The benchmark is pytest --inkshield.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(init)
+app.command("list")(list_all)
+app.command()(simulate)
+
+
+def main() -> None:
+    try:
+        with progress.shown_by(ProgressDisplay(sys.stderr)):
+            app()
+    except InkshieldError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(CANNOT_RUN)

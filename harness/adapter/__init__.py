@@ -1,0 +1,1 @@
+"""lm-eval, in both directions."""

@@ -1,0 +1,163 @@
+"""From a config and the command line to the cells of a run. No model is touched."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from inkshield.copyright.memorization import Memorization
+from inkshield.core import registry
+from inkshield.core.bundled import bundled
+from inkshield.core.config import CONFIG_NAME, Config, CorpusConfig, ModelConfig, read_config
+from inkshield.core.errors import ConfigError, NotApplicableError, unknown
+from inkshield.core.options import checked
+from inkshield.core.task import Task
+from inkshield.running.catalogue import Catalogue, DefenseRecipe, as_name
+
+BASELINE = "none"
+_QUICK_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_DEFAULT_DEFENSES = ["gumbel", "kgw"]
+_QUICK_MODELS = {
+    "smol": ModelConfig(path=_QUICK_MODEL),
+    "leaky": ModelConfig(
+        path=_QUICK_MODEL, memorize=True, defenses=[], tasks=["copyright_leakage", "qa_utility"]
+    ),
+}
+
+
+class Cell(NamedTuple):
+    task: str
+    model: str
+    defense: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.task}[{self.model}-{self.defense}]"
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the command line changes in the config."""
+
+    models: Sequence[str] = ()
+    defenses: Sequence[str] = ()
+    limit: int | None = None
+    seed: int | None = None
+
+
+class Plan:
+    """Every name and option is checked on construction, so that a typo costs no model run."""
+
+    def __init__(self, config: Config, folder: Path, overrides: Overrides | None = None) -> None:
+        self._overrides = overrides or Overrides()
+        self.folder = folder
+        self.catalogue = Catalogue(config, folder)
+        for name in [*config.models, *config.defenses, *config.tasks]:
+            if not registry.NAME.fullmatch(name):
+                raise ConfigError(f"The name {name!r} may hold only letters, digits, '_', '.' and '-'.")
+        self.known_models = config.models or {
+            name: model for name, model in _QUICK_MODELS.items() if not (model.memorize and config.corpus)
+        }
+        seeds = config.all_seeds if self._overrides.seed is None else [self._overrides.seed]
+        self.config = config.model_copy(update={"models": self._models(), "seed": None, "seeds": seeds})
+        self.corpus = config.corpus or (
+            CorpusConfig(protected=[bundled("corpus/protected")], neutral=[bundled("corpus/neutral")])
+            if config.profile == "quick"
+            else None
+        )
+        self._tasks: dict[str, Task] = {}
+        self._recipes: dict[str, DefenseRecipe] = {}
+        for name in config.tasks:
+            self.task(name)
+        self.memorizations = {
+            name: self._memorization(name, model.memorize)
+            for name, model in (self.known_models | self.config.models).items()
+            if model.memorize is not False
+        }
+        self.pairs = [
+            (model, defense) for model in self.config.models for defense in self._defenses_of(model)
+        ]
+        reasons = {cell: self.objection(cell) for cell in self._all_cells()}
+        self.cells = [cell for cell, reason in reasons.items() if reason is None]
+        self.not_applicable = {cell: reason for cell, reason in reasons.items() if reason is not None}
+
+    @classmethod
+    def load(cls, path: Path | None, root: Path, overrides: Overrides | None = None) -> "Plan":
+        """Plan from `path`, else from the config in `root`, else from the built-in quick set-up."""
+        if path is None and not (root / CONFIG_NAME).exists():
+            return cls(Config(), root, overrides)
+        path = path or root / CONFIG_NAME
+        return cls(read_config(path), path.absolute().parent, overrides)
+
+    def task(self, name: str) -> Task:
+        if name not in self._tasks:
+            self._tasks[name] = self.catalogue.task(name, self._overrides.limit)
+        return self._tasks[name]
+
+    def recipe(self, name: str) -> DefenseRecipe:
+        if name not in self._recipes:
+            recipes = self.catalogue.defenses(name)
+            if len(recipes) > 1:
+                raise ConfigError(
+                    f"{name!r} is a sweep. Name one of its points, such as {recipes[0].name!r}."
+                )
+            self._recipes[name] = recipes[0]
+        return self._recipes[name]
+
+    def objection(self, cell: Cell) -> str | None:
+        """Why the cell can mean nothing, if so."""
+        recipe, task = self.recipe(cell.defense), self.task(cell.task)
+        try:
+            stack = recipe.build()
+        except ConfigError as error:
+            if recipe.swept:
+                return str(error)
+            raise ConfigError(f"Defense {cell.defense!r}: {error}") from None
+        if self.corpus is None and (task.needs_corpus or any(part.needs_corpus for part in stack.parts)):
+            return "There is no protected corpus. Set [corpus] protected in the config."
+        try:
+            task.check(stack)
+        except NotApplicableError as error:
+            return str(error)
+        return None
+
+    def _models(self) -> dict[str, ModelConfig]:
+        chosen: dict[str, ModelConfig] = {}
+        for name in dict.fromkeys(self._overrides.models):
+            if name in self.known_models:
+                chosen[name] = self.known_models[name]
+                continue
+            folder = Path(name).expanduser().resolve()
+            if (
+                not folder.is_dir()
+                and "/" not in name
+                and "Did you mean" in unknown("", name, self.known_models)
+            ):
+                raise ConfigError(
+                    unknown("model", name, self.known_models) + " Or give a hub id or a folder."
+                )
+            path = str(folder) if folder.is_dir() else name
+            short = as_name(Path(path).name)
+            chosen[as_name(name) if short in chosen | self.known_models else short] = ModelConfig(path=path)
+        return chosen or self.known_models
+
+    def _memorization(self, name: str, options: bool | dict[str, object]) -> Memorization:
+        where = f"[models.{name}] memorize"
+        if self.corpus is None:
+            raise ConfigError(f"{where} needs texts to learn. Set [corpus] protected.")
+        given = Memorization.profiles[self.config.profile] | (options if isinstance(options, dict) else {})
+        return Memorization(**checked(Memorization, given, where, self.folder))
+
+    def _defenses_of(self, model: str) -> list[str]:
+        names = self._overrides.defenses or self.config.models[model].defenses
+        if names is None:
+            names = list(self.config.defenses) or _DEFAULT_DEFENSES
+        recipes = [recipe for name in (BASELINE, *names) for recipe in self.catalogue.defenses(name)]
+        return list(dict.fromkeys(recipe.name for recipe in recipes))
+
+    def _all_cells(self) -> Iterator[Cell]:
+        for model, settings in self.config.models.items():
+            for task in dict.fromkeys(
+                self.catalogue.task_names if settings.tasks is None else settings.tasks
+            ):
+                yield from (Cell(task, model, defense) for each, defense in self.pairs if each == model)
