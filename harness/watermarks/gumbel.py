@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from inkshield.core.defense import Detection, Row, Step
 from inkshield.core.errors import ConfigError, NotApplicableError, unknown
+from inkshield.core.fingerprints import digest
 from inkshield.core.generation import Decoding
+from inkshield.core.keys import key_number
 from inkshield.core.registry import defense
 from inkshield.watermarks.goodness_of_fit import trgof
 from inkshield.watermarks.keyed import Watermark, check_window, verdict
@@ -27,6 +29,7 @@ class Gumbel(Watermark):
 
     key: int | str | None = None
     window: int = 5
+    double_randomized: bool = False
 
     def __post_init__(self) -> None:
         check_window(self.window, least=1)
@@ -35,16 +38,27 @@ class Gumbel(Watermark):
         if decoding.greedy:
             raise NotApplicableError("Greedy decoding cannot carry a Gumbel mark. Set a temperature above 0.")
 
+    def for_candidate(self, index: int) -> Self:
+        """One key gives one completion, so each further candidate gets a key of its own."""
+        if index == 0 or self.double_randomized or self.key is None:
+            return self
+        return self.with_key(int(digest("candidate", key_number(self.key), index)[:16], 16))
+
     def sample(self, step: Step) -> Tensor:
-        from inkshield.engine.sampling import gumbel_max, own_seeds
+        from inkshield.engine.sampling import gumbel_max, own_seeds, uniforms
 
         seeds = own_seeds(step.rows)
         fresh = {
             place: context for place, row in enumerate(step.rows) if (context := self._fresh_context(row))
         }
-        if fresh:
-            seeds[list(fresh)] = self.seeds(list(fresh.values()))
-        return gumbel_max(step.logits, seeds)
+        logits, places = step.logits, list(fresh)
+        if fresh and self.double_randomized:
+            logits = logits.clone()
+            keyed = uniforms(self.seeds(list(fresh.values())), logits)
+            logits[places] = keyed.log() / logits[places].softmax(-1)
+        elif fresh:
+            seeds[places] = self.seeds(list(fresh.values()))
+        return gumbel_max(logits, seeds)
 
     def _fresh_context(self, row: Row) -> tuple[int, ...] | None:
         """The same context would draw the same noise again and make the text loop, so it is used once."""

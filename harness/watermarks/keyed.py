@@ -34,6 +34,10 @@ class Watermark(Defense):
         keyed.key = key
         return keyed
 
+    def for_candidate(self, index: int) -> Self:
+        """The mark under which to draw one of several candidates for the same prompt."""
+        return self
+
     def settings(self) -> Mapping[str, Any]:
         return {**super().settings(), "key": key_fingerprint(self.secret)}
 
