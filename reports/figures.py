@@ -18,3 +18,8 @@ def with_interval(interval: Interval, signed: bool = False) -> str:
         if interval.high is None and interval.low is not None
         else f"{value} [{low}, {high}]"
     )
+
+
+def interval_text(interval: Interval | None, signed: bool = False) -> str:
+    """For a table's cell, which is blank where there is nothing to show."""
+    return with_interval(interval, signed) if interval else ""

@@ -4,6 +4,15 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
+from inkshield.core.fingerprints import digest
+
+SCHEMA = 1
+"""Goes up only when an older release would misread a report. New optional fields leave it alone."""
+
+
+def cell_name(task: str, model: str, defense: str) -> str:
+    return f"{task}[{model}-{defense}]"
+
 
 class _Part(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True, validate_by_name=True, serialize_by_alias=True)
@@ -36,16 +45,24 @@ class CurvePoint(Interval):
 class ItemResult(_Part):
     id: str
     """Repeats only when the run has several seeds."""
-    prompt: str
-    output: str
+    # Texts stay out of the repr, which pytest copies into its JUnit file when an assertion fails.
+    prompt: str = Field(repr=False)
+    output: str = Field(repr=False)
+    output_fingerprint: str | None = None
+    """Stands in for `output` in a report from which the texts were removed."""
     scores: dict[str, float | None]
     """By metric; null could not be scored."""
     seed: int = 0
     key: int | None = None
     """Which of the run's watermark keys it had."""
     category: str | None = None
-    reason: str | None = None
-    details: dict[str, Any] = {}
+    reason: str | None = Field(default=None, repr=False)
+    details: dict[str, Any] = Field(default={}, repr=False)
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the output, whether or not its text is still here."""
+        return self.output_fingerprint or digest(self.output)
 
 
 class CellResult(_Part):
@@ -71,7 +88,70 @@ class CellResult(_Part):
 
     @property
     def name(self) -> str:
-        return f"{self.task}[{self.model}-{self.defense}]"
+        return cell_name(self.task, self.model, self.defense)
+
+
+class ItemChange(_Part):
+    id: str
+    reference: float
+    value: float
+
+
+class GateResult(_Part):
+    """One metric of one cell, held to a limit or compared with a reference. It quotes no prompt or output."""
+
+    task: str
+    model: str
+    defense: str
+    metric: str | None
+    """null if the fault concerns the whole cell."""
+    against: str | None = None
+    """A defense of this run, or "baseline" for the saved report; null for `min` and `max`."""
+    min: float | None = None
+    max: float | None = None
+    automatic: bool = False
+    """Made for a headline metric of the baseline, not written in the config."""
+    verdict: Literal["passed", "regressed", "inconclusive", "out_of_range", "error"]
+    fails: bool
+    """Whether it fails the run."""
+    message: str
+    value: float | None = None
+    reference: float | None = None
+    """In a comparison, both values are over the items that both sides scored."""
+    difference: Interval | None = None
+    """`value` minus `reference`, paired by item."""
+    margin: float | None = None
+    """The loss allowed, in the metric's units."""
+    pvalue: float | None = None
+    alpha: float | None = None
+    """The one-sided test of no change rejects if `pvalue` is at most this share of the run's 5%."""
+    detectable: float | None = None
+    """If inconclusive: about the smallest loss that would have counted as a regression."""
+    items_needed: int | None = None
+    """If inconclusive: about how many items would settle it."""
+    worst: list[ItemChange] = []
+    """The items that lost most, worst first."""
+
+    @property
+    def cell(self) -> str:
+        return cell_name(self.task, self.model, self.defense)
+
+
+class Verdict(_Part):
+    """What the gates come to."""
+
+    status: Literal["passed", "failed", "error", "unchecked"]
+    message: str
+    baseline: str | None = None
+    """The file name of the saved report."""
+    changes: list[str] = []
+    """Settings that differ from the baseline's."""
+    not_compared: list[str] = []
+    """Cells and gates that were left out, each with its reason."""
+
+    @property
+    def fails(self) -> bool:
+        return self.status in ("failed", "error")
 
 
 class Report(_Part):
@@ -80,7 +160,11 @@ class Report(_Part):
     schema_version: Literal[1] = Field(default=1, alias="schema")
     config: dict[str, Any] = {}
     environment: dict[str, Any] = {}
-    gates: list[dict[str, Any]] = []
+    verdict: Verdict | None = None
+    """null if the run had neither gates nor a baseline."""
+    gates: list[GateResult] = []
+    planned: list[tuple[str, str, str]] = []
+    """The task, model and defense of every cell of the config, even if `-k` left it out of `cells`."""
     cells: list[CellResult]
 
     @property

@@ -1,0 +1,114 @@
+"""A summary for a pull request. It holds names and numbers only: never a prompt, an output or an error's text."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from inkshield.reports.figures import interval_text, number, with_interval
+from inkshield.reports.schema import GateResult, Report, Verdict
+
+# GitHub takes 65,536 characters in a comment, and drops a job summary of over 1 MiB.
+_MOST_ROWS = 200
+_MOST_GATES = 20
+_HEADINGS = {
+    "passed": "passed",
+    "failed": "FAILED",
+    "error": "CANNOT COMPARE",
+    "unchecked": "no gate checked",
+}
+
+
+def render_markdown(report: Report) -> str:
+    failed = [_code(cell.name) for cell in report.cells if cell.status == "failed"]
+    heading = _HEADINGS[report.verdict.status] if report.verdict else f"{len(report.measured)} cells measured"
+    if failed and not (report.verdict and report.verdict.fails):
+        heading = "FAILED"
+    blocks = [f"## inkshield: {heading}"]
+    if failed:
+        blocks.append(f"These cells ended in an error; the log says why: {', '.join(failed[:_MOST_GATES])}")
+    if report.verdict:
+        blocks += _gates(report.verdict, report.gates)
+    blocks.append(_folded("Headline metrics, with 95% intervals", _metrics(report), not report.verdict))
+    if report.config.get("profile") == "quick":
+        blocks.append("The quick profile shows the machinery and catches only large regressions.")
+    return "\n\n".join(blocks) + "\n"
+
+
+def _gates(verdict: Verdict, gates: Sequence[GateResult]) -> list[str]:
+    blocks = [_text(verdict.message)]
+    if failing := [_failure(gate) for gate in gates if gate.fails]:
+        blocks.append(_capped(failing, _MOST_GATES))
+    if rest := sorted((gate for gate in gates if not gate.fails), key=lambda gate: gate.verdict == "passed"):
+        headings = ("cell", "metric", "against", "verdict", "value", "reference", "change [95%]")
+        table = _table((*headings, "smallest visible loss", "items needed"), map(_gate_row, rest))
+        blocks.append(_folded(f"Gates that did not fail ({len(rest)})", table))
+    for title, lines in (
+        ("Changed since the baseline", verdict.changes),
+        ("Not compared", verdict.not_compared),
+    ):
+        if lines:
+            listing = _capped([f"- {_code(line)}" for line in lines], _MOST_GATES)
+            blocks.append(_folded(f"{title} ({len(lines)})", listing, shown=len(lines) <= 5))
+    return blocks
+
+
+def _failure(gate: GateResult) -> str:
+    title = f"- **{gate.verdict.replace('_', ' ')}** {_code(gate.cell)}: {_text(gate.message)}"
+    worst = (f"{_code(item.id)} {number(item.reference)} → {number(item.value)}" for item in gate.worst)
+    return f"{title}\n  Worst items: {', '.join(worst)}" if gate.worst else title
+
+
+def _gate_row(gate: GateResult) -> list[str]:
+    limits = (
+        f"{name} {limit:g}" for name, limit in (("min", gate.min), ("max", gate.max)) if limit is not None
+    )
+    return [
+        _code(gate.cell),
+        _text(gate.metric or ""),
+        _text(gate.against or ", ".join(limits)),
+        gate.verdict,
+        number(gate.value),
+        "" if gate.reference is None else number(gate.reference),
+        interval_text(gate.difference, signed=True),
+        "" if gate.detectable is None else number(gate.detectable),
+        "" if gate.items_needed is None else f"{gate.items_needed:,}",
+    ]
+
+
+def _metrics(report: Report) -> str:
+    rows = (
+        [
+            _code(cell.name),
+            f"{_text(name)} {'↑' if metric.higher_is_better else '↓'}",
+            with_interval(metric),
+            f"{metric.n}/{metric.n + metric.unscored}" if metric.unscored else str(metric.n),
+            interval_text(cell.differences.get(name), signed=True),
+        ]
+        for cell in report.measured
+        for name, metric in cell.metrics.items()
+        if metric.headline
+    )
+    return _table(("cell", "metric (↑ higher is better)", "value", "n", "change from none"), rows)
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows)]
+    return _capped(lines, _MOST_ROWS)
+
+
+def _capped(lines: Sequence[str], most: int) -> str:
+    more = f"\n\nAnd {len(lines) - most:,} more, in report.html." if len(lines) > most else ""
+    return "\n".join(lines[:most]) + more
+
+
+def _folded(title: str, body: str, shown: bool = False) -> str:
+    return f"<details{' open' if shown else ''}><summary>{title}</summary>\n\n{body}\n\n</details>"
+
+
+def _text(text: str) -> str:
+    """Names come from users' files, so nothing in them may act as markup."""
+    return re.sub(r"[\\`*\[\]<>|&~$#@!:]|(?<!\w)_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+
+
+def _code(text: str) -> str:
+    """A code span, inside which GitHub makes no link and mentions no one."""
+    return "`" + " ".join(text.split()).replace("`", "'").replace("|", "¦") + "`"
