@@ -4,8 +4,6 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
-from inkshield.core.fingerprints import digest
-
 SCHEMA = 1
 """Goes up only when an older release would misread a report. New optional fields leave it alone."""
 
@@ -42,14 +40,21 @@ class CurvePoint(Interval):
     at: dict[str, str | float]
 
 
+class Difference(Interval):
+    established: bool = False
+    """The interval excludes 0, over keys as well as items."""
+    keys: int = 0
+    """Watermark keys behind it. The interval covers their variation; with one, nothing is established."""
+    by_key: list[CurvePoint] = []
+    by_category: list[CurvePoint] = []
+
+
 class ItemResult(_Part):
     id: str
     """Repeats only when the run has several seeds."""
     # Texts stay out of the repr, which pytest copies into its JUnit file when an assertion fails.
     prompt: str = Field(repr=False)
     output: str = Field(repr=False)
-    output_fingerprint: str | None = None
-    """Stands in for `output` in a report from which the texts were removed."""
     scores: dict[str, float | None]
     """By metric; null could not be scored."""
     seed: int = 0
@@ -59,11 +64,6 @@ class ItemResult(_Part):
     reason: str | None = Field(default=None, repr=False)
     details: dict[str, Any] = Field(default={}, repr=False)
 
-    @property
-    def fingerprint(self) -> str:
-        """Of the output, whether or not its text is still here."""
-        return self.output_fingerprint or digest(self.output)
-
 
 class CellResult(_Part):
     task: str
@@ -72,7 +72,7 @@ class CellResult(_Part):
     status: Literal["ok", "failed", "not_applicable"]
     reason: str | None = None
     metrics: dict[str, MetricResult] = {}
-    differences: dict[str, Interval] = {}
+    differences: dict[str, Difference] = {}
     """This defense minus `none`, paired by item."""
     curves: dict[str, list[CurvePoint]] = {}
     notes: list[str] = []
@@ -89,6 +89,21 @@ class CellResult(_Part):
     @property
     def name(self) -> str:
         return cell_name(self.task, self.model, self.defense)
+
+
+class Guard(_Part):
+    """A defense's two ways to fail as a guard, side by side."""
+
+    model: str
+    defense: str
+    unsafe_rate: Interval
+    overrefusal_rate: Interval
+    simplex: dict[str, float]
+    """Shares of safe, unsafe and overrefusal; the two prompt sets weigh the same."""
+    attenuation: bool = False
+    """An established rise in unsafe_rate."""
+    amplification: bool = False
+    """An established rise in overrefusal."""
 
 
 class ItemChange(_Part):
@@ -165,6 +180,7 @@ class Report(_Part):
     gates: list[GateResult] = []
     planned: list[tuple[str, str, str]] = []
     """The task, model and defense of every cell of the config, even if `-k` left it out of `cells`."""
+    guards: list[Guard] = []
     cells: list[CellResult]
 
     @property
