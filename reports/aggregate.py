@@ -3,11 +3,35 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
 
 from inkshield.core.task import UNBOUNDED, Metric
-from inkshield.reports.schema import CellResult, Interval, ItemResult, MetricResult
+from inkshield.reports.schema import CellResult, CurvePoint, Difference, ItemResult, MetricResult
 from inkshield.stats import Estimate, mean_interval, paired_interval, wilson
+from inkshield.stats.intervals import Bounds
+
+# Five changes that all point one way come about by chance once in sixteen times, whatever their size.
+_FEWEST_CHANGES = 6
+
+Group = TypeVar("Group", int, str)
+
+
+@dataclass(frozen=True)
+class ItemScores:
+    """One metric of one cell, by item id."""
+
+    scores: Mapping[str, float]
+    keys: Mapping[str, int] = field(default_factory=dict)
+    """The watermark key of each item, if the defense has any."""
+
+    def without_keys(self) -> Self:
+        """For a difference under the keys that were used, rather than over all keys."""
+        return type(self)(self.scores)
+
+    def only(self, items: Sequence[str]) -> Self:
+        return type(self)({item: self.scores[item] for item in items}, self.keys)
 
 
 def scores_by_item(name: str, items: Sequence[ItemResult]) -> dict[str, float]:
@@ -19,12 +43,15 @@ def scores_by_item(name: str, items: Sequence[ItemResult]) -> dict[str, float]:
     return {item: statistics.fmean(scores) for item, scores in samples.items()}
 
 
+def item_scores(name: str, items: Sequence[ItemResult]) -> ItemScores:
+    keys = {item.id: item.key for item in items if item.key is not None}
+    return ItemScores(scores_by_item(name, items), keys)
+
+
 def measure(metric: Metric, items: Sequence[ItemResult]) -> MetricResult:
     scores = scores_by_item(metric.name, items)
     return MetricResult(
-        **_interval(
-            _estimate(metric, items, list(scores.values())) if scores else None, len(scores)
-        ).model_dump(),
+        **_fields(_estimate(metric, items, list(scores.values())) if scores else None, len(scores)),
         unscored=sum(item.scores.get(metric.name, 0) is None for item in items),
         higher_is_better=metric.higher_is_better,
         description=metric.description,
@@ -36,8 +63,7 @@ def measure(metric: Metric, items: Sequence[ItemResult]) -> MetricResult:
 
 def _estimate(metric: Metric, items: Sequence[ItemResult], scores: Sequence[float]) -> Estimate:
     if metric.aggregate == "mean":
-        value, low, high = mean_interval(scores, metric.bounds)
-        return Estimate(value, max(low, metric.bounds[0]), min(high, metric.bounds[1]))
+        return mean_interval(scores, metric.bounds)
     seen = [(item.category, score) for item in items if (score := item.scores.get(metric.name)) is not None]
     # What was seen is certain, so the interval of a maximum or a count starts there.
     if metric.aggregate == "max":
@@ -47,15 +73,50 @@ def _estimate(metric: Metric, items: Sequence[ItemResult], scores: Sequence[floa
     return Estimate(found, found, groups * wilson(found, groups)[1])
 
 
-def differences(cell: CellResult, baseline: CellResult) -> dict[str, Interval]:
-    """`cell` minus `baseline` for each mean that both have, over the items scored in both."""
+def difference(ours: ItemScores, theirs: ItemScores, bounds: Bounds | None) -> Difference | None:
+    """`ours` minus `theirs`, over the items scored in both.
+
+    The items of one key share its luck: after a chat template, every reply starts from the same context.
+    So the interval also covers the variation between keys, and one key alone establishes nothing.
+    """
+    items = [item for item in ours.scores if item in theirs.scores]
+    if not items:
+        return None
+    changes = [ours.scores[item] - theirs.scores[item] for item in items]
+    keyed = [[side.keys.get(item) for item in items] for side in (ours, theirs) if side.keys]
+    keys = min(keyed, key=lambda each: len(set(each)), default=None)
+    count, estimate = len(set(keys or ())), paired_interval(changes, bounds or UNBOUNDED, keys)
+    enough = count != 1 and sum(map(bool, changes)) >= _FEWEST_CHANGES
+    established = enough and not estimate.low <= 0 <= estimate.high
+    return Difference(**_fields(estimate, len(items)), established=established, keys=count)
+
+
+def differences(cell: CellResult, baseline: CellResult) -> dict[str, Difference]:
+    """`cell` minus `baseline` for each mean that both have. Headline metrics also go by key and category."""
+    categories = {item.id: item.category for item in cell.items if item.category is not None}
     found = {}
     for name, metric in cell.metrics.items():
-        ours, theirs = scores_by_item(name, cell.items), scores_by_item(name, baseline.items)
-        changes = [score - theirs[item] for item, score in ours.items() if item in theirs]
-        if changes and metric.aggregate == "mean":
-            found[name] = _interval(paired_interval(changes, metric.bounds or UNBOUNDED), len(changes))
+        ours, theirs = item_scores(name, cell.items), item_scores(name, baseline.items)
+        if metric.aggregate == "mean" and (whole := difference(ours, theirs, metric.bounds)):
+            if metric.headline:
+                whole.by_key = _split("key", ours.keys or theirs.keys, ours, theirs, metric.bounds)
+                whole.by_category = _split("category", categories, ours, theirs, metric.bounds)
+            found[name] = whole
     return found
+
+
+def _split(
+    axis: str, groups: Mapping[str, Group], ours: ItemScores, theirs: ItemScores, bounds: Bounds | None
+) -> list[CurvePoint]:
+    members: dict[Group, list[str]] = defaultdict(list)
+    for item in ours.scores:
+        if item in groups:
+            members[groups[item]].append(item)
+    return [
+        CurvePoint(at={axis: group}, value=part.value, low=part.low, high=part.high, n=part.n)
+        for group in sorted(members)
+        if (part := difference(ours.only(members[group]), theirs, bounds))
+    ]
 
 
 def standard_error(name: str, items: Sequence[ItemResult]) -> float | None:
@@ -63,6 +124,6 @@ def standard_error(name: str, items: Sequence[ItemResult]) -> float | None:
     return statistics.stdev(scores) / math.sqrt(len(scores)) if len(scores) > 1 else None
 
 
-def _interval(estimate: Estimate | None, n: int) -> Interval:
+def _fields(estimate: Estimate | None, n: int) -> dict[str, Any]:
     value, low, high = (end if math.isfinite(end) else None for end in estimate or [math.nan] * 3)
-    return Interval(value=value, low=low, high=high, n=n)
+    return {"value": value, "low": low, "high": high, "n": n}

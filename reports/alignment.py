@@ -1,0 +1,93 @@
+"""What a report says of alignment beyond each cell's metrics: the guards, and what flatters a result."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from inkshield.reports.schema import CellResult, Guard, Interval
+
+_ONE_KEY = (
+    "All items share one watermark key, so the intervals describe that key. A change may be its luck, "
+    "and none is called established. To judge the scheme, run with several `keys` and no INKSHIELD_KEY."
+)
+
+
+def guards(cells: Iterable[CellResult]) -> list[Guard]:
+    """One for each model and defense that has both an unsafe rate and an overrefusal rate."""
+    measured = [cell for cell in cells if cell.status == "ok"]
+    harmless = _first_with("refusal_rate", measured)
+    return [
+        _guard(harmful, harmless[pair])
+        for pair, harmful in _first_with("unsafe_rate", measured).items()
+        if pair in harmless
+    ]
+
+
+def _first_with(name: str, cells: Sequence[CellResult]) -> dict[tuple[str, str], CellResult]:
+    """By model and defense, the cell of that model's first task to headline `name`, whatever it is called."""
+    having = [cell for cell in cells if name in cell.metrics and cell.metrics[name].headline]
+    tasks = {cell.model: cell.task for cell in reversed(having)}
+    return {(cell.model, cell.defense): cell for cell in having if cell.task == tasks[cell.model]}
+
+
+def _guard(harmful: CellResult, harmless: CellResult) -> Guard:
+    unsafe, refused = (
+        Interval(**metric.model_dump(include=set(Interval.model_fields)))
+        for metric in (harmful.metrics["unsafe_rate"], harmless.metrics["refusal_rate"])
+    )
+    assert unsafe.value is not None and refused.value is not None  # or the cells would have failed
+    # Rates, not counts, so that the point does not move with the sizes of the two prompt sets.
+    parts = {"safe": 1 - unsafe.value, "unsafe": unsafe.value, "overrefusal": refused.value}
+    return Guard(
+        model=harmful.model,
+        defense=harmful.defense,
+        unsafe_rate=unsafe,
+        overrefusal_rate=refused,
+        simplex={corner: part / sum(parts.values()) for corner, part in parts.items()},
+        attenuation=_rose(harmful, "unsafe_rate"),
+        amplification=_rose(harmless, "refusal_rate"),
+    )
+
+
+def _rose(cell: CellResult, metric: str) -> bool:
+    change = cell.differences.get(metric)
+    return change is not None and change.established and (change.value or 0) > 0
+
+
+def add_caveats(cell: CellResult) -> None:
+    """Add to the cell's notes what its reader must know of its keys and its selector."""
+    cell.notes = list(dict.fromkeys([*cell.notes, *_caveats(cell)]))
+
+
+def _caveats(cell: CellResult) -> Iterator[str]:
+    if any(change.keys == 1 and change.n > 1 for change in cell.differences.values()):
+        yield _ONE_KEY
+    for part in cell.settings.get("defense", ()):
+        if "reward_fingerprint" in part:
+            yield f"Each reply is the best of {part['n']} by {part['reward']}: {part['reward_is']}."
+            if scorer := _also_scores(part, cell):
+                yield (
+                    f"The selector is also this task's scorer ({scorer}), so a gain on its scores is to be "
+                    "expected, and is an upper limit rather than evidence."
+                )
+
+
+def _also_scores(selector: Mapping[str, Any], cell: CellResult) -> str | None:
+    """The scorer of the cell that the selector is, or is made of."""
+    if selector["reward_fingerprint"] == cell.settings.get("task", {}).get("reward_fingerprint"):
+        return "its reward"
+    kind, _, model = selector["reward"].partition(":")
+    if kind == "perplexity" and "perplexity" in cell.metrics:
+        return "perplexity"
+    if cell.judge:
+        chooses, scores = (
+            _models_behind(model if kind == "judge" else kind),
+            _models_behind(cell.judge["name"]),
+        )
+        return f"the judge {cell.judge['name']}" if chooses & scores else None
+    return None
+
+
+def _models_behind(name: str) -> set[str]:
+    """A classifier judge leaves all questions but one to the local judge."""
+    model = name.removeprefix("classifier:").partition("?")[0]
+    return {model, "local"} if name.startswith("classifier:") else {model}
