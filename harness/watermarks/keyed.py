@@ -1,25 +1,52 @@
-"""What the schemes with a keyed function of the last few tokens have in common."""
+"""What the schemes with a secret key have in common."""
 
 import copy
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numba import njit
+from numpy.typing import ArrayLike, NDArray
 
 from inkshield.core import philox
-from inkshield.core.defense import Defense, Detection
-from inkshield.core.errors import ConfigError
+from inkshield.core.defense import Defense, Detection, Row
+from inkshield.core.errors import ConfigError, DataError, unknown
 from inkshield.core.keys import KEY_VARIABLE, key_fingerprint, key_number
-from inkshield.watermarks.result import TestResult
+from inkshield.core.options import parameters
+from inkshield.watermarks.evidence import Evidence
+from inkshield.watermarks.result import Integers, TestResult
 
 MOST_WINDOW = 64
+
+Texts = Sequence[Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Finding(Detection):
+    """A detection that also says whether it could have come out otherwise."""
+
+    too_short: bool
+    """No text with so few scored tokens could reach alpha, so "not detected" says nothing."""
+
+    @classmethod
+    def of(cls, result: TestResult, n: int, alpha: float, too_short: bool, **more: Any) -> Self:
+        return cls(result.pvalue, result.statistic, n, result.pvalue <= alpha, too_short, **more)
+
+    @classmethod
+    def of_counts(cls, evidence: Evidence, alpha: float, **more: Any) -> Self:
+        """The exact binomial test. Its statistic is the number of successes."""
+        result = TestResult(float(evidence.scores.sum()), evidence.pvalue)
+        too_short = (evidence.rate or 0.0) ** int(evidence.trials.sum()) > alpha
+        return cls.of(result, len(evidence.positions), alpha, too_short, **more)
 
 
 class Watermark(Defense):
     """A defense with a secret key. A run supplies the key; from Python, pass your own."""
 
     key: int | str | None
+    tests: ClassVar[Sequence[str]] = ()
+    """The names that `detect` takes as `test`, the default first."""
 
     @property
     def secret(self) -> int | str:
@@ -45,16 +72,30 @@ class Watermark(Defense):
         shown = {name: value for name, value in super().settings().items() if name != "key"}
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
-    def seeds(self, contexts: Sequence[Sequence[int]] | NDArray[np.int64]) -> NDArray[np.int64]:
+    def seeds(self, contexts: ArrayLike) -> Integers:
         return philox.seeds(key_number(self.secret), contexts)
 
-    def uniforms(self, token_ids: Sequence[int], window: int, per_token: bool) -> NDArray[np.float32]:
-        """u at each position that brings fresh randomness: a new context, or a new (context, token)."""
-        if len(token_ids) <= window:
-            return np.empty(0, np.float32)
-        grams = np.lib.stride_tricks.sliding_window_view(np.asarray(token_ids, np.int64), window + 1)
-        first = np.sort(np.unique(grams if per_token else grams[:, :-1], axis=0, return_index=True)[1])
-        return philox.uniforms_at(self.seeds(grams[first, :-1]), grams[first, -1])
+    def uniforms(self, grams: Integers) -> NDArray[np.float32]:
+        """The keyed value of each row's last token, given the tokens before it."""
+        return philox.uniforms_at(self.seeds(grams[:, :-1]), np.ascontiguousarray(grams[:, -1]))
+
+    def check_test(self, test: str, alpha: float) -> None:
+        check_alpha(alpha)
+        if test not in self.tests:
+            raise ConfigError(f"{type(self).__name__}: {unknown('test', test, self.tests)}")
+
+
+def check_alpha(alpha: float) -> None:
+    if not 0 < alpha < 1:
+        raise ConfigError(f"alpha must be between 0 and 1, got {alpha}.")
+
+
+def check_options(test: str, options: Mapping[str, Any], function: Callable[..., Any] | None = None) -> None:
+    """Refuse what is not an option of `function`, whose first parameter is its data."""
+    known = list(parameters(function))[1:] if function else []
+    for name in options:
+        if name not in known:
+            raise ConfigError(f"The test {test}: {unknown('option', name, known)}")
 
 
 def check_window(window: int, least: int) -> None:
@@ -62,7 +103,71 @@ def check_window(window: int, least: int) -> None:
         raise ConfigError(f"window must be from {least} to {MOST_WINDOW}, got {window}.")
 
 
-def verdict(result: TestResult, n: int, alpha: float) -> Detection:
-    if not 0 < alpha < 1:
-        raise ConfigError(f"alpha must be between 0 and 1, got {alpha}.")
-    return Detection(result.pvalue, result.statistic, n, result.pvalue <= alpha)
+def fresh_contexts(rows: Sequence[Row], window: int) -> dict[int, tuple[int, ...]]:
+    """By place, the contexts that their rows use for the first time.
+
+    A context that came again would draw the same noise again, and the text would loop.
+    """
+    fresh = {}
+    for place, row in enumerate(rows):
+        context, used = tuple(row.last(window)), row.state.setdefault("marked contexts", set())
+        if len(context) == window and context not in used:
+            used.add(context)
+            fresh[place] = context
+    return fresh
+
+
+def as_ids(text: Sequence[int]) -> Integers:
+    ids = np.asarray(text)
+    if ids.ndim != 1 or (ids.size and (ids.dtype.kind not in "iu" or ids.min() < 0)):
+        raise DataError(
+            "Detection takes a list of texts, each a list of token ids: model.tokenizer.encode(texts)."
+        )
+    return ids.astype(np.int64, copy=False)
+
+
+def fresh_grams(text: Sequence[int], window: int, per_token: bool) -> tuple[Integers, Integers]:
+    """The positions that bring fresh randomness, and for each a row of its context and its token.
+
+    Fresh means a new context, or with `per_token` a new pair of context and token.
+    """
+    return _fresh_grams(as_ids(text), window, window + per_token)
+
+
+@njit(cache=True, nogil=True)
+def _fresh_grams(ids: Integers, window: int, compared: int) -> tuple[Integers, Integers]:
+    grams = np.empty((max(len(ids) - window, 0), window + 1), np.int64)
+    for row in range(len(grams)):
+        for column in range(window + 1):
+            grams[row, column] = ids[row + column]
+    first = first_rows(grams, compared)
+    return first + window, grams[first]
+
+
+@njit(cache=True, nogil=True)
+def first_rows(rows: Integers, compared: int) -> Integers:
+    """The indices of the rows whose first `compared` values no earlier row has."""
+    size = 4
+    while size < 2 * len(rows):
+        size *= 2
+    table, first, count = np.full(size, -1), np.empty(len(rows), np.int64), 0
+    for row in range(len(rows)):
+        mixed = 0
+        for column in range(compared):
+            mixed = (mixed + rows[row, column] + 1) * 0x2545F4914F6CDD1D
+            mixed ^= mixed >> 32
+        slot = mixed & (size - 1)
+        while table[slot] >= 0 and not _same(rows, table[slot], row, compared):
+            slot = (slot + 1) & (size - 1)
+        if table[slot] < 0:
+            table[slot] = first[count] = row
+            count += 1
+    return first[:count]
+
+
+@njit(cache=True, inline="always")
+def _same(rows: Integers, one: int, other: int, compared: int) -> bool:
+    column = 0
+    while column < compared and rows[one, column] == rows[other, column]:
+        column += 1
+    return column == compared

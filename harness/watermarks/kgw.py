@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from inkshield.core.defense import Detection, Step
 from inkshield.core.errors import ConfigError
 from inkshield.core.registry import defense
-from inkshield.watermarks.keyed import Watermark, check_window, verdict
-from inkshield.watermarks.sum_tests import binomial_test
+from inkshield.watermarks import likelihood
+from inkshield.watermarks.evidence import Evidence
+from inkshield.watermarks.keyed import Finding, Texts, Watermark, check_options, check_window, fresh_grams
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -22,10 +25,13 @@ if TYPE_CHECKING:
 class KGW(Watermark):
     """Adds `delta` to the logits of a keyed share `gamma` of the vocabulary, before temperature."""
 
+    tests = ("binomial", likelihood.NAME)
+
     key: int | str | None = None
     gamma: float = 0.25
     delta: float = 2.0
     window: int = 4
+    """0 gives one green list for the whole text: the Unigram scheme."""
 
     def __post_init__(self) -> None:
         check_window(self.window, least=0)
@@ -44,8 +50,27 @@ class KGW(Watermark):
         green = uniforms(self.seeds(contexts), step.logits).lt_(self.gamma)
         return step.logits.add(green, alpha=self.delta)
 
-    def detect(self, texts: Sequence[Sequence[int]], alpha: float = 0.01, **options: Any) -> list[Detection]:
-        greens = [self.uniforms(text, self.window, per_token=True) < self.gamma for text in texts]
+    def evidence(self, token_ids: Sequence[int]) -> Evidence:
+        """Whether each token is green. A pair of context and token counts once."""
+        positions, grams = fresh_grams(token_ids, self.window, per_token=True)
+        green = self.uniforms(grams) < self.gamma
+        return Evidence(positions, green.astype(np.float64), np.ones_like(positions), self.gamma)
+
+    def detect(
+        self, texts: Texts, alpha: float = 0.01, test: str = "binomial", **options: Any
+    ) -> list[Detection]:
+        """The likelihood test takes `model=` and `temperature=`."""
+        self.check_test(test, alpha)
+        if test != likelihood.NAME:
+            check_options(test, options)
+            return [Finding.of_counts(self.evidence(text), alpha) for text in texts]
+        check_options(test, options, likelihood.readings)
         return [
-            verdict(binomial_test(int(g.sum()), len(g), self.gamma, **options), len(g), alpha) for g in greens
+            Finding.of(
+                likelihood.green_test(self.uniforms(each.grams) < self.gamma, each, self.gamma, self.delta),
+                each.n,
+                alpha,
+                self.gamma ** len(each.grams) > alpha,
+            )
+            for each in likelihood.readings(texts, window=self.window, **options)
         ]

@@ -1,0 +1,129 @@
+"""The likelihood test: a language model says how much each token should count, and undoes likely edits.
+
+Everything here but the final sum is worked out from the text alone, and no pair of context and token is
+scored twice. So without the key the scored values are still independent uniforms, and the p-value is
+exact however wrong the model or the constants are. Those decide only the power.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from inkshield.core.errors import ConfigError
+from inkshield.engine import Model, local
+from inkshield.watermarks.convolution import score_sum_test, weighted_binomial_test
+from inkshield.watermarks.keyed import Texts, as_ids, first_rows
+from inkshield.watermarks.result import Floats, Integers, TestResult
+from inkshield.watermarks.surprise import Surprise, read_surprise
+
+NAME = "likelihood"
+
+_TRUST = 0.9
+_EDIT_SLOPE, _EDIT_OFFSET = 1.0, 0.0
+_INSERTED = 0.4
+_GUESS_TRUST = 0.5
+_POWERS = (0.3, 0.8, 2.0)
+_FLOOR = 0.001
+_LEAST_WEIGHT = 0.01
+_COLDEST = 0.1
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Ways in which a text's tokens may have been generated: several for a token that follows an edit."""
+
+    grams: Integers
+    """One row for each reading: a context, then the token."""
+    weights: Floats
+    """The chance that the reading is right."""
+    chances: Floats
+    """For each reading, a few equally credible values of its token's probability when it was drawn."""
+    temperature: float
+    n: int
+    """The tokens that have a reading."""
+
+
+def readings(
+    texts: Texts, model: Model | None = None, temperature: float | None = None, *, window: int
+) -> list[Readings]:
+    """`model` needs the tokenizer of the generating model; `temperature` is the one it sampled at."""
+    if model is None or temperature is None or not 0 <= temperature < math.inf:
+        raise ConfigError(
+            "The likelihood test needs model= (one with the text's tokenizer) and temperature= (0 or more)."
+        )
+    arrays, temperature = [as_ids(text) for text in texts], max(temperature, _COLDEST)
+    surprises = read_surprise(local(model), texts, temperature)
+    return [_readings(*pair, window, temperature) for pair in zip(arrays, surprises, strict=True)]
+
+
+def _readings(ids: Integers, surprise: Surprise, window: int, temperature: float) -> Readings:
+    edited = _edit_chances(surprise.log_odds)
+    # A token is kept, or was put in place of one of the model's guesses, or was inserted (-1).
+    choices = np.full((len(ids), surprise.guesses.shape[1] + 2), -1)
+    odds = np.zeros(choices.shape)
+    choices[:, 0], choices[1:, 1:-1] = ids, surprise.guesses
+    odds[:1, 0], odds[1:, 0], odds[1:, -1] = 1.0, 1 - edited, edited * _INSERTED
+    odds[1:, 1:-1] = edited[:, None] * (1 - _INSERTED) * _GUESS_TRUST * surprise.guess_chances
+    positions, grams, weights = _contexts(choices, odds, window)
+    first = first_rows(grams, window + 1)
+    positions = positions[first]
+    chances = np.exp(surprise.log_chances[positions - 1, None] * _POWERS).clip(_FLOOR, 1)
+    return Readings(grams[first], _TRUST * weights[first], chances, temperature, len(np.unique(positions)))
+
+
+def _edit_chances(log_odds: Floats) -> Floats:
+    """The chance that each token is a random one, with the share of such tokens fitted to the text (EM)."""
+    rate = 0.2
+    for _ in range(10):
+        chances: Floats = expit(math.log(rate / (1 - rate)) - _EDIT_SLOPE * log_odds + _EDIT_OFFSET)
+        rate = (chances.sum() + 1) / (len(chances) + 5)
+    return chances
+
+
+def _contexts(choices: Integers, odds: Floats, window: int) -> tuple[Integers, Integers, Floats]:
+    """Walk back from every token through the choices for those before it, until its context is full.
+
+    Returns the position, the gram and the weight of each walk that stays likely enough, by position and
+    then by falling weight.
+    """
+    positions = np.arange(1, len(choices))
+    grams = np.zeros((len(positions), window + 1), np.int64)
+    grams[:, -1], weights, missing = choices[1:, 0], odds[1:, 0], np.full(len(positions), window)
+    finished, back = [], 0
+    while not finished or len(positions):
+        full, back = missing == 0, back + 1
+        finished.append((positions[full], grams[full], weights[full]))
+        source = positions - back
+        grown = weights[:, None] * odds[source.clip(0)] * (~full & (source >= 0))[:, None]
+        walk, choice = np.nonzero(grown >= _LEAST_WEIGHT)
+        tokens = choices[source[walk], choice]
+        positions, grams, weights = positions[walk], grams[walk], grown[walk, choice]
+        missing = missing[walk] - (tokens >= 0)
+        grams[tokens >= 0, missing[tokens >= 0]] = tokens[tokens >= 0]
+    positions, grams, weights = (np.concatenate(parts) for parts in zip(*finished, strict=True))
+    order = np.lexsort((-weights, positions))
+    return positions[order], grams[order], weights[order]
+
+
+def pivot_scores(pivots: Floats, read: Readings) -> Floats:
+    """A marked token that had probability q has a pivot with density y^(1/q - 1) / q."""
+    logs = np.log(pivots)
+    density = sum(np.exp(logs * (1 / q - 1)) / q for q in read.chances.T[:, :, None]) / len(_POWERS)
+    return np.log1p(read.weights[:, None] * (density - 1))
+
+
+def pivot_test(pivots: NDArray[np.float32], read: Readings) -> TestResult:
+    """For Gumbel, with one pivot for each reading."""
+    return score_sum_test(pivots, lambda values: pivot_scores(values, read))
+
+
+def green_test(green: NDArray[np.bool_], read: Readings, gamma: float, delta: float) -> TestResult:
+    """For KGW. A token that the model would have chosen anyway is no likelier to be green."""
+    boost = math.exp(min(delta / read.temperature, 30.0))
+    rest = (1 - read.chances) * (gamma * boost + 1 - gamma)
+    if_green, if_red = gamma * boost / (boost * read.chances + rest), (1 - gamma) / (read.chances + rest)
+    rates = gamma + read.weights * ((if_green / (if_green + if_red)).mean(axis=1) - gamma)
+    return weighted_binomial_test(green, np.log(rates * (1 - gamma) / (gamma * (1 - rates))), gamma)

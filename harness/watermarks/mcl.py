@@ -1,0 +1,145 @@
+"""The Markov Chain-Lock watermark (Li and Kim, 2026)."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inkshield.core.defense import Detection, Step
+from inkshield.core.errors import ConfigError, unknown
+from inkshield.core.keys import key_number
+from inkshield.core.registry import defense
+from inkshield.watermarks.evidence import Evidence
+from inkshield.watermarks.keyed import Finding, Texts, Watermark, as_ids, check_options, first_rows
+from inkshield.watermarks.result import Integers
+
+if TYPE_CHECKING:
+    import torch
+
+MOST_STATES = 128
+
+_STEPS = {"clockwork": (1,), "soft_cycle": (1, 2)}
+
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class ChainFinding(Finding):
+    score: float
+    """The paper's: the share of all adjacent pairs whose primary states are allowed. It flags over 0.5."""
+
+
+@defense("mcl")
+@dataclass(eq=False, repr=False)
+class MCL(Watermark):
+    """Splits the vocabulary into keyed states, and allows only the states that may follow the last token."""
+
+    tests = ("binomial",)
+
+    key: int | str | None = None
+    states: int = 7
+    topology: str | list[list[int]] = "soft_cycle"
+    """Or "clockwork", or a table that lists each state's successors."""
+    overlap: float = 0.0
+    """The chance, in whole percent, that a token also belongs to each other state."""
+
+    def __post_init__(self) -> None:
+        if not 2 <= self.states <= MOST_STATES:
+            raise ConfigError(f"states must be from 2 to {MOST_STATES}, got {self.states}.")
+        if not (0 <= self.overlap < 1 and math.isclose(self.overlap * 100, round(self.overlap * 100))):
+            raise ConfigError(f"overlap must be one of 0, 0.01, 0.02 ... 0.99, got {self.overlap}.")
+        if self.chance_rate >= 1:
+            raise ConfigError(
+                f"With {self.states} states this topology lets any token follow, so the mark cannot be "
+                "detected. Use more states or fewer successors."
+            )
+
+    @functools.cached_property
+    def allowed(self) -> Flags:
+        """Whether the column's state may follow the row's."""
+        every = range(self.states)
+        if not isinstance(self.topology, str):
+            table = self.topology
+        elif self.topology in _STEPS:
+            table = [[(state + step) % self.states for step in _STEPS[self.topology]] for state in every]
+        else:
+            raise ConfigError(unknown("topology", self.topology, _STEPS) + " Or give a table of successors.")
+        if len(table) != self.states or not all(row and set(row) <= set(every) for row in table):
+            raise ConfigError(
+                f"With states = {self.states}, a topology table needs {self.states} lists, each with at "
+                f"least one successor from 0 to {self.states - 1}."
+            )
+        return np.array([[state in row for state in every] for row in table])
+
+    @property
+    def chance_rate(self) -> float:
+        """How often an unmarked token is allowed, after the state that has the most successors."""
+        most = int(self.allowed.sum(axis=1).max())
+        return 1 - (1 - most / self.states) * (1 - self.overlap) ** most
+
+    def partition(self, tokens: Iterable[int]) -> tuple[Integers, Flags]:
+        """Each token's primary state, and a row saying which states it belongs to."""
+        key_number(self.secret)  # refuses what is not a key
+        names = [f"{self.secret}-{token}" for token in tokens]
+        primary = np.array([_hash(name) % self.states for name in names], np.int64)
+        members: Flags = primary[:, None] == np.arange(self.states)
+        if percent := round(self.overlap * 100):
+            for state in range(self.states):
+                members[:, state] |= np.array([_hash(f"{n}-{state}") % 100 < percent for n in names], bool)
+        return primary, members
+
+    def edit_logits(self, step: Step) -> torch.Tensor:
+        primary, banned = _tables(self, step.logits.shape[-1], tuple(step.stop_ids), step.logits.device)
+        return step.logits.masked_fill(banned[[primary[row.last(1)[0]] for row in step.rows]], -math.inf)
+
+    def evidence(self, token_ids: Sequence[int]) -> Evidence:
+        return self._read([token_ids])[0][0]
+
+    def detect(
+        self, texts: Texts, alpha: float = 0.01, test: str = "binomial", **options: Any
+    ) -> list[Detection]:
+        self.check_test(test, alpha)
+        check_options(test, options)
+        return [ChainFinding.of_counts(evidence, alpha, score=score) for evidence, score in self._read(texts)]
+
+    def _read(self, texts: Texts) -> list[tuple[Evidence, float]]:
+        """Each text's evidence and raw score.
+
+        A step is evidence only if its token is new to the text. That token's states have then played no
+        part so far, so over keys it is allowed at the chance rate whatever came before.
+        """
+        arrays = [as_ids(text) for text in texts]
+        tokens = np.unique(np.concatenate([np.empty(0, np.int64), *arrays]))
+        primary, members = self.partition(tokens.tolist())
+        rate, read = self.chance_rate, []
+        for ids in arrays:
+            rows, new = np.searchsorted(tokens, ids), first_rows(ids.reshape(-1, 1), 1)[1:]
+            states = primary[rows]
+            valid = (self.allowed[states[new - 1]] & members[rows[new]]).any(axis=1)
+            score = float(self.allowed[states[:-1], states[1:]].mean()) if len(ids) > 1 else 0.0
+            read.append((Evidence(new, valid.astype(np.float64), np.ones_like(new), rate), score))
+        return read
+
+
+def _hash(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest())
+
+
+@functools.lru_cache(maxsize=128)
+def _tables(
+    mark: MCL, width: int, stop_ids: tuple[int, ...], device: torch.device
+) -> tuple[list[int], torch.Tensor]:
+    """Each token's state, and the tokens that each state bans. A text may end after any state."""
+    import torch
+
+    primary, members = mark.partition(range(width))
+    open_to = mark.allowed @ members.T
+    open_to[:, list(stop_ids)] = True
+    return primary.tolist(), torch.from_numpy(~open_to).to(device)
