@@ -2,11 +2,12 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from inkshield.core.cache import Cache
 from inkshield.reports.figures import number, with_interval
 from inkshield.reports.schema import Report
 
 
-def render_html(report: Report) -> str:
+def render_html(report: Report, cache: Cache | None = None) -> str:
     environment = Environment(
         loader=PackageLoader("inkshield.reports"),
         autoescape=True,

@@ -6,6 +6,7 @@ import typer
 
 from inkshield.cli.init import init
 from inkshield.cli.listing import list_all
+from inkshield.cli.report import report
 from inkshield.cli.simulate import simulate
 from inkshield.core import progress
 from inkshield.core.errors import InkshieldError
@@ -23,6 +24,7 @@ app = typer.Typer(
 )
 app.command()(init)
 app.command("list")(list_all)
+app.command()(report)
 app.command()(simulate)
 
 

@@ -1,0 +1,170 @@
+"""A report with no text of the corpus, the prompts or the outputs.
+
+Each part is built anew from its numbers and from the fields named here, so a field that the schema gains
+later stays out until someone lists it. Fingerprints are stable and sharing twice changes nothing, so a shared
+report can still be a gate's baseline.
+"""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from inkshield.core.fingerprints import digest
+from inkshield.reports.figures import number
+from inkshield.reports.schema import CellResult, CurvePoint, GateResult, Guard, ItemResult, Report, Verdict
+
+Part = TypeVar("Part", bound=BaseModel)
+
+_LEFT_OUT = "The details are left out of a shared report."
+_FINGERPRINT = re.compile(r"#[0-9a-f]{16}")
+_NAME = re.compile(r"[\w.+/:@=,-]{1,100}", re.ASCII)
+
+# Where a name may stay. Everywhere else even one word, such as a document's title, becomes a fingerprint.
+_NAMED_SETTINGS = ("kind", "path", "revision", "fingerprint", "dtype", "device", "topology", "test")
+_NAMED_AXES = ("test", "edit", "source", "key", "metric", "series", "measure")
+_NAMED_IN_CONFIG = ("profile", "seed", "seeds", "keys", "judge", "gates")
+_NAMED_IN_ENVIRONMENT = ("created", "python", "platform", "packages")
+_NAMED_OF_JUDGE = ("name", "fingerprint", "agreement", "usage")
+
+
+def is_shared(report: Report) -> bool:
+    return report.environment.get("shared") is True
+
+
+def shared(report: Report) -> Report:
+    return _rebuilt(
+        report,
+        config=_names(report.config, _NAMED_IN_CONFIG),
+        environment=_names(report.environment, _NAMED_IN_ENVIRONMENT) | {"shared": True},
+        verdict=report.verdict and _verdict(report.verdict, report.gates),
+        gates=[_gate(gate) for gate in report.gates],
+        planned=[tuple(map(_name, cell)) for cell in report.planned],
+        guards=[_guard(guard) for guard in report.guards],
+        cells=[shared_cell(cell) for cell in report.cells],
+    )
+
+
+def shared_cell(cell: CellResult) -> CellResult:
+    return _rebuilt(
+        cell,
+        **_names(dict(cell), ("task", "model", "defense", "data_fingerprint", "task_fingerprint")),
+        status=cell.status,
+        reason=cell.reason and _LEFT_OUT,
+        metrics={
+            _name(name): _rebuilt(metric, bounds=metric.bounds, aggregate=metric.aggregate)
+            for name, metric in cell.metrics.items()
+        },
+        differences={
+            _name(name): _rebuilt(each, by_key=_curve(each.by_key), by_category=_curve(each.by_category))
+            for name, each in cell.differences.items()
+        },
+        curves={_name(name): _curve(points) for name, points in cell.curves.items()},
+        notes=[f"This cell has notes. {_LEFT_OUT}"] if cell.notes else [],
+        settings={
+            section: [_options(part) for part in options] if isinstance(options, list) else _options(options)
+            for section, options in cell.settings.items()
+            if section in ("task", "model", "defense")
+        },
+        judge=cell.judge and _names(cell.judge, _NAMED_OF_JUDGE),
+        items=[_item(item) for item in cell.items],
+    )
+
+
+def _item(item: ItemResult) -> ItemResult:
+    # Not `evidence`: it gives the length of every token, from which text can be guessed.
+    details = {
+        "pvalue": pvalue if isinstance(pvalue := item.details.get("pvalue"), float) else None,
+        "copied": copied if _are_offsets(copied := item.details.get("copied")) else None,
+    }
+    return _rebuilt(
+        item,
+        id=fingerprint(item.id),
+        prompt=fingerprint(item.prompt),
+        output=fingerprint(item.output),
+        category=item.category and fingerprint(item.category),
+        scores={_name(name): score for name, score in item.scores.items()},
+        details={name: value for name, value in details.items() if value is not None},
+    )
+
+
+def _are_offsets(spans: object) -> bool:
+    return isinstance(spans, list) and all(
+        isinstance(span, list | tuple) and [type(end) for end in span] == [int, int] for span in spans
+    )
+
+
+def _gate(gate: GateResult) -> GateResult:
+    names = _names(dict(gate), ("task", "model", "defense", "metric", "against"))
+    limits = {"min": gate.min, "max": gate.max, names["against"]: gate.reference}
+    against = ", ".join(f"{name} {number(limit)}" for name, limit in limits.items() if limit is not None)
+    return _rebuilt(
+        gate,
+        **names,
+        verdict=gate.verdict,
+        message=f"{names['metric']} is {number(gate.value)} ({against})." if against else _LEFT_OUT,
+        difference=gate.difference and _rebuilt(gate.difference),
+        worst=[_rebuilt(item, id=fingerprint(item.id)) for item in gate.worst],
+    )
+
+
+def _verdict(verdict: Verdict, gates: Sequence[GateResult]) -> Verdict:
+    return Verdict(
+        status=verdict.status,
+        message=f"{sum(gate.fails for gate in gates)} of {len(gates)} gates failed. {_LEFT_OUT}",
+        changes=[_LEFT_OUT] if verdict.changes else [],
+        not_compared=[_LEFT_OUT] if verdict.not_compared else [],
+    )
+
+
+def _guard(guard: Guard) -> Guard:
+    return _rebuilt(
+        guard,
+        **_names(dict(guard), ("model", "defense", "simplex")),
+        unsafe_rate=_rebuilt(guard.unsafe_rate),
+        overrefusal_rate=_rebuilt(guard.overrefusal_rate),
+    )
+
+
+def _curve(points: Sequence[CurvePoint]) -> list[CurvePoint]:
+    return [_rebuilt(point, at=_options(point.at, _NAMED_AXES)) for point in points]
+
+
+def _options(options: object, named: Collection[str] = _NAMED_SETTINGS) -> Any:
+    """Single numbers stay. A list or table becomes one fingerprint, as token ids and titles hide in those."""
+    if not isinstance(options, Mapping):
+        return fingerprint(options)
+    return {
+        _name(key): value if _is_number(value) else _name(value) if key in named else fingerprint(value)
+        for key, value in options.items()
+    }
+
+
+def _names(table: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    """Only these entries, which hold nothing but names and numbers however deep."""
+    return {key: _only_names(value) for key, value in table.items() if key in keys}
+
+
+def _only_names(value: object) -> Any:
+    if isinstance(value, Mapping):
+        return {_name(key): _only_names(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_only_names(each) for each in value]
+    return value if _is_number(value) else _name(value)
+
+
+def _rebuilt(part: Part, **allowed: Any) -> Part:
+    return type(part)(**{name: value for name, value in part if _is_number(value)} | allowed)
+
+
+def _is_number(value: object) -> bool:
+    return value is None or isinstance(value, int | float)
+
+
+def _name(value: object) -> str:
+    return value if isinstance(value, str) and _NAME.fullmatch(value) else fingerprint(value)
+
+
+def fingerprint(value: object) -> str:
+    return value if isinstance(value, str) and _FINGERPRINT.fullmatch(value) else f"#{digest(value)[:16]}"
