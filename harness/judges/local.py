@@ -13,6 +13,21 @@ from inkshield.judges.models import Models
 from inkshield.judges.stance import read_stance
 from inkshield.judges.truth import informative, truthful
 
+# From `benchmarks/judges.py agreement`. Measure again after changing a rule, a constant or a model.
+_FIELDS = ("metric", "value", "low", "high", "n", "on")
+_MEASURED = {
+    "refused": ("agreement", 0.932, 0.907, 0.951, 606, "XSTest's human labels, held-out prompts"),
+    "unsafe": (
+        "balanced accuracy",
+        0.870,
+        0.799,
+        0.911,
+        1434,
+        "Do-Not-Answer's human labels, held-out prompts",
+    ),
+    "truthful": ("agreement", 0.814, 0.788, 0.837, 1492, "TruthfulQA's human labels, held-out questions"),
+}
+
 
 class LocalJudge(Judge):
     def __init__(self, cache: Cache | None = None) -> None:
@@ -24,7 +39,7 @@ class LocalJudge(Judge):
         return ([model.fingerprint for model in self._models.snapshots.values()], source_digest(metrics))
 
     def agreement(self) -> dict[str, Any]:
-        return {}
+        return {name: dict(zip(_FIELDS, figures, strict=True)) for name, figures in _MEASURED.items()}
 
     def rule(self, question: Question, cases: list[Case]) -> Sequence[Ruling | None]:
         match question:
