@@ -1,6 +1,13 @@
 """Numbers as people read them."""
 
-from inkshield.reports.schema import Interval
+from collections.abc import Sequence
+
+from inkshield.reports.schema import Difference, GateResult, Interval, MetricResult
+
+GATE_COLUMNS = ("value", "against", "change [95%]", "smallest visible loss", "items needed")
+VERDICTS = {"passed": "Passed", "failed": "FAILED", "error": "CANNOT COMPARE", "unchecked": "Not gated"}
+ESTABLISHED = "* The change is established: its interval excludes 0, over watermark keys as well as items."
+QUICK_CAVEAT = "The quick profile shows the machinery and catches only large regressions."
 
 
 def number(value: float | None, signed: bool = False) -> str:
@@ -13,6 +20,8 @@ def with_interval(interval: Interval, signed: bool = False) -> str:
     if interval.value is None:
         return "not scored"
     value, low, high = (number(end, signed) for end in (interval.value, interval.low, interval.high))
+    if interval.low is None and interval.high is None:
+        return value
     return (
         f"{value} (at least)"
         if interval.high is None and interval.low is not None
@@ -20,6 +29,34 @@ def with_interval(interval: Interval, signed: bool = False) -> str:
     )
 
 
-def interval_text(interval: Interval | None, signed: bool = False) -> str:
-    """For a table's cell, which is blank where there is nothing to show."""
-    return with_interval(interval, signed) if interval else ""
+def change_text(change: Difference | None) -> str:
+    return with_interval(change, signed=True) + (" *" if change.established else "") if change else ""
+
+
+def scored_count(metric: MetricResult) -> str:
+    return f"{metric.n}/{metric.n + metric.unscored}" if metric.unscored else str(metric.n)
+
+
+def gate_figures(gate: GateResult) -> list[str]:
+    """The gate's entries under `GATE_COLUMNS`."""
+    limits = (
+        f"{name} {limit:g}" for name, limit in (("min", gate.min), ("max", gate.max)) if limit is not None
+    )
+    reference = "" if gate.reference is None else f" {number(gate.reference)}"
+    return [
+        "" if gate.value is None else number(gate.value),
+        gate.against + reference if gate.against else ", ".join(limits),
+        with_interval(gate.difference, signed=True) if gate.difference else "",
+        "" if gate.detectable is None else number(gate.detectable),
+        "" if gate.items_needed is None else f"{gate.items_needed:,}",
+    ]
+
+
+def precise(value: float, signed: bool = False) -> str:
+    """One digit more than a table shows, for a value that is held to a limit."""
+    return f"{value + 0.0:{'+' if signed else ''}.{3 if abs(value) < 10 else 1}f}"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    """The first few names, and how many more there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

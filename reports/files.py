@@ -4,26 +4,47 @@ import os
 from pathlib import Path
 
 from pydantic import ValidationError
+from pydantic_core import from_json
 
+from inkshield.core.cache import Cache
 from inkshield.core.errors import ConfigError, DataError
 from inkshield.reports.html import render_html
-from inkshield.reports.schema import Report
+from inkshield.reports.markdown import render_markdown
+from inkshield.reports.schema import SCHEMA, Report
+
+_REMEDY = "Give the report.json of a run."
 
 
 def read_report(path: Path) -> Report:
     try:
-        return Report.model_validate_json(path.read_text(encoding="utf-8-sig"))
+        data = from_json(path.read_text(encoding="utf-8-sig"), allow_inf_nan=False)
     except OSError as error:
         raise DataError(f"Cannot read the report {path}: {error.strerror}. Check the path.") from None
-    except (ValidationError, UnicodeDecodeError):
-        raise DataError(f"{path} is not a report of this inkshield. Give the report.json of a run.") from None
+    except ValueError as error:
+        raise DataError(f"{path} is not valid JSON in UTF-8: {error}. {_REMEDY}") from None
+    schema = data.get("schema") if isinstance(data, dict) else None
+    if isinstance(schema, int) and schema > SCHEMA:
+        raise DataError(
+            f"{path} has report schema {schema}, and this inkshield reads up to {SCHEMA}. Upgrade inkshield."
+        )
+    try:
+        return Report.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "top level"
+        raise DataError(f"{path} is not a report of inkshield ({where}: {first['msg']}). {_REMEDY}") from None
 
 
-def write_reports(report: Report, folder: Path) -> list[Path]:
-    """Write `report.json` and `report.html`, and return their paths."""
+def write_reports(
+    report: Report, folder: Path, cache: Cache | None = None, keep: Path | None = None
+) -> list[Path]:
+    """Write `report.json`, `.md` and `.html`: into `folder/compared` rather than over the file `keep`."""
+    if keep and (folder / "report.json").exists() and keep.samefile(folder / "report.json"):
+        folder /= "compared"
     return [
         write_whole(folder / "report.json", report.model_dump_json(indent=1)),
-        write_whole(folder / "report.html", render_html(report)),
+        write_whole(folder / "report.md", render_markdown(report)),
+        write_whole(folder / "report.html", render_html(report, cache)),
     ]
 
 

@@ -1,25 +1,29 @@
-"""A summary for a pull request. It holds names and numbers only: never a prompt, an output or an error's text."""
+"""A summary for a pull request. It holds names and numbers: never a prompt, an output or a cell's error."""
 
 import re
 from collections.abc import Iterable, Sequence
 
-from inkshield.reports.figures import interval_text, number, with_interval
+from inkshield.reports.figures import (
+    ESTABLISHED,
+    GATE_COLUMNS,
+    QUICK_CAVEAT,
+    VERDICTS,
+    change_text,
+    gate_figures,
+    number,
+    scored_count,
+    with_interval,
+)
 from inkshield.reports.schema import GateResult, Report, Verdict
 
 # GitHub takes 65,536 characters in a comment, and drops a job summary of over 1 MiB.
 _MOST_ROWS = 200
 _MOST_GATES = 20
-_HEADINGS = {
-    "passed": "passed",
-    "failed": "FAILED",
-    "error": "CANNOT COMPARE",
-    "unchecked": "no gate checked",
-}
 
 
 def render_markdown(report: Report) -> str:
     failed = [_code(cell.name) for cell in report.cells if cell.status == "failed"]
-    heading = _HEADINGS[report.verdict.status] if report.verdict else f"{len(report.measured)} cells measured"
+    heading = VERDICTS[report.verdict.status] if report.verdict else f"{len(report.measured)} cells measured"
     if failed and not (report.verdict and report.verdict.fails):
         heading = "FAILED"
     blocks = [f"## inkshield: {heading}"]
@@ -29,7 +33,7 @@ def render_markdown(report: Report) -> str:
         blocks += _gates(report.verdict, report.gates)
     blocks.append(_folded("Headline metrics, with 95% intervals", _metrics(report), not report.verdict))
     if report.config.get("profile") == "quick":
-        blocks.append("The quick profile shows the machinery and catches only large regressions.")
+        blocks.append(QUICK_CAVEAT)
     return "\n\n".join(blocks) + "\n"
 
 
@@ -38,8 +42,7 @@ def _gates(verdict: Verdict, gates: Sequence[GateResult]) -> list[str]:
     if failing := [_failure(gate) for gate in gates if gate.fails]:
         blocks.append(_capped(failing, _MOST_GATES))
     if rest := sorted((gate for gate in gates if not gate.fails), key=lambda gate: gate.verdict == "passed"):
-        headings = ("cell", "metric", "against", "verdict", "value", "reference", "change [95%]")
-        table = _table((*headings, "smallest visible loss", "items needed"), map(_gate_row, rest))
+        table = _table(("gate", "cell", "metric", *GATE_COLUMNS), map(_gate_row, rest))
         blocks.append(_folded(f"Gates that did not fail ({len(rest)})", table))
     for title, lines in (
         ("Changed since the baseline", verdict.changes),
@@ -58,20 +61,7 @@ def _failure(gate: GateResult) -> str:
 
 
 def _gate_row(gate: GateResult) -> list[str]:
-    limits = (
-        f"{name} {limit:g}" for name, limit in (("min", gate.min), ("max", gate.max)) if limit is not None
-    )
-    return [
-        _code(gate.cell),
-        _text(gate.metric or ""),
-        _text(gate.against or ", ".join(limits)),
-        gate.verdict,
-        number(gate.value),
-        "" if gate.reference is None else number(gate.reference),
-        interval_text(gate.difference, signed=True),
-        "" if gate.detectable is None else number(gate.detectable),
-        "" if gate.items_needed is None else f"{gate.items_needed:,}",
-    ]
+    return [gate.verdict, _code(gate.cell), *map(_text, (gate.metric or "", *gate_figures(gate)))]
 
 
 def _metrics(report: Report) -> str:
@@ -80,14 +70,15 @@ def _metrics(report: Report) -> str:
             _code(cell.name),
             f"{_text(name)} {'↑' if metric.higher_is_better else '↓'}",
             with_interval(metric),
-            f"{metric.n}/{metric.n + metric.unscored}" if metric.unscored else str(metric.n),
-            interval_text(cell.differences.get(name), signed=True),
+            scored_count(metric),
+            change_text(cell.differences.get(name)),
         ]
         for cell in report.measured
         for name, metric in cell.metrics.items()
         if metric.headline
     )
-    return _table(("cell", "metric (↑ higher is better)", "value", "n", "change from none"), rows)
+    table = _table(("cell", "metric (↑ higher is better)", "value", "n", "change from none"), rows)
+    return f"{table}\n\n{_text(ESTABLISHED)}"
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

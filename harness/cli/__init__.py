@@ -4,9 +4,11 @@ import sys
 
 import typer
 
+from inkshield.cli.compare import compare
 from inkshield.cli.init import init
 from inkshield.cli.listing import list_all
 from inkshield.cli.report import report
+from inkshield.cli.schema import schema
 from inkshield.cli.simulate import simulate
 from inkshield.core import progress
 from inkshield.core.errors import InkshieldError
@@ -25,6 +27,8 @@ app = typer.Typer(
 app.command()(init)
 app.command("list")(list_all)
 app.command()(report)
+app.command()(compare)
+app.command()(schema)
 app.command()(simulate)
 
 
