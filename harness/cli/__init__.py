@@ -6,6 +6,7 @@ import typer
 
 from inkshield.cli.compare import compare
 from inkshield.cli.init import init
+from inkshield.cli.judge_check import judge_check
 from inkshield.cli.listing import list_all
 from inkshield.cli.report import report
 from inkshield.cli.schema import schema
@@ -30,6 +31,7 @@ app.command()(report)
 app.command()(compare)
 app.command()(schema)
 app.command()(simulate)
+app.command("judge-check")(judge_check)
 
 
 def main() -> None:

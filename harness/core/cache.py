@@ -48,7 +48,9 @@ class Cache:
             # SQLite does not wait for other processes when it switches the journal mode.
             with filelock.FileLock(self.folder / "cache.lock"):
                 database = sqlite3.connect(
-                    self.folder / "cache.sqlite", timeout=_WAIT_FOR_OTHER_WRITERS_SECONDS
+                    self.folder / "cache.sqlite",
+                    timeout=_WAIT_FOR_OTHER_WRITERS_SECONDS,
+                    check_same_thread=False,
                 )
                 database.executescript(
                     "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;"

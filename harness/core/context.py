@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from inkshield.core.cache import Cache
+    from inkshield.core.config import CorpusConfig
     from inkshield.core.data import Corpus
     from inkshield.core.generation import Generation
     from inkshield.core.stack import Stack
@@ -40,6 +41,10 @@ class Setup(Protocol):
 
     @property
     def neutral(self) -> Corpus | None: ...
+
+    @property
+    def corpus_config(self) -> CorpusConfig:
+        """The [corpus] table, with its question files located."""
 
     def model_named(self, name: str) -> Model:
         """A model of the config, a hub id or a folder."""

@@ -1,6 +1,7 @@
 """The typed parameters of a task or defense, as options in `inkshield.toml`."""
 
 import inspect
+import keyword
 import typing
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -43,7 +44,8 @@ def checked(
 
     declared = parameters(factory)
     values = {}
-    for name, value in options.items():
+    for key, value in options.items():
+        name = f"{key}_" if keyword.iskeyword(key) else key  # `lambda` in a config is `lambda_` in Python
         if name not in declared:
             raise ConfigError(f"{where}: {unknown('option', name, declared)}")
         try:

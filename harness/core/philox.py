@@ -19,10 +19,12 @@ UNIFORM_STEPS = 2.0**24 + 1
 _CONTEXT_DOMAIN = 0x574D4358
 _TOKEN_DOMAIN = 0x574D544B
 
+_BITS_OF_ONE, _NATS_PER_BIT, _SLACK = 0x3F800000, np.float32(np.log(2) / 2**23), np.float32(0.01)
+
 Words = tuple[Any, Any, Any, Any]
 
 
-@register_jitable
+@register_jitable(inline="always")
 def philox(c0: Any, c1: Any, c2: Any, c3: Any, k0: Any, k1: Any) -> Words:
     """Philox4x32-10 (Salmon et al., 2011) of a four-word counter under a two-word key."""
     for _ in range(10):
@@ -32,7 +34,7 @@ def philox(c0: Any, c1: Any, c2: Any, c3: Any, k0: Any, k1: Any) -> Words:
     return c0 & WORD, c1 & WORD, c2 & WORD, c3 & WORD
 
 
-@register_jitable
+@register_jitable(inline="always")
 def to_uniform(word: Any) -> Any:
     """A 32-bit word as a number strictly between 0 and 1."""
     return ((word >> 8) + 1) / UNIFORM_STEPS
@@ -75,40 +77,44 @@ def uniforms_at(seeds: NDArray[np.int64], tokens: NDArray[np.int64]) -> NDArray[
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
-def fill_uniforms(seeds: NDArray[np.int64], out: NDArray[np.float32]) -> None:
-    """u of the whole vocabulary for each seed. The width of `out` is a multiple of four."""
+def _fill_row(seed: NDArray[np.int64], words: NDArray[np.uint32], out: NDArray[np.float32]) -> None:
+    # Two simple loops, which the compiler turns into vector instructions where it would not for one.
+    s0, s1, s2, k0, k1 = seed[0], seed[1], seed[2], seed[3], seed[4]
+    for block in range(len(words) // 4):
+        w0, w1, w2, w3 = philox(block, s0, s1, s2, k0, k1)
+        words[4 * block], words[4 * block + 1], words[4 * block + 2], words[4 * block + 3] = w0, w1, w2, w3
+    for token in range(len(out)):
+        out[token] = to_uniform(words[token])
+
+
+@numba.njit(cache=True, nogil=True)
+def uniform_rows(seeds: NDArray[np.int64], width: int) -> NDArray[np.float32]:
+    """u of the whole vocabulary for each seed."""
+    out, words = np.empty((len(seeds), width), np.float32), np.empty(width + 3, np.uint32)
     for row in range(len(seeds)):
-        s0, s1, s2, k0, k1 = seeds[row]
-        line = out[row]
-        for block in range(len(line) // 4):
-            w0, w1, w2, w3 = philox(block, s0, s1, s2, k0, k1)
-            line[4 * block], line[4 * block + 1] = to_uniform(w0), to_uniform(w1)
-            line[4 * block + 2], line[4 * block + 3] = to_uniform(w2), to_uniform(w3)
-
-
-# The largest Gumbel noise of a word with each top byte. The slack covers rounding u to float32.
-_NOISE_CEILINGS = -np.log(-np.log(to_uniform((np.arange(1, 257) << 24) - 1))) + 1e-3
+        _fill_row(seeds[row], words, out[row])
+    return out
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
-def gumbel_argmax(seeds: NDArray[np.int64], logits: NDArray[np.float32], start: NDArray[np.int64]) -> None:
-    """Replace each row's token in `start` with the argmax of logit - ln(-ln u).
-
-    Start from the likeliest token: then most of the vocabulary cannot win whatever its noise, and is
-    never hashed.
-    """
-    for row in range(len(seeds)):
-        s0, s1, s2, k0, k1 = seeds[row]
+def gumbel_argmax(seeds: NDArray[np.int64], logits: NDArray[np.float32]) -> NDArray[np.int64]:
+    """For each row, the argmax of logit - ln(-ln u), with logarithms only for the few tokens that may win."""
+    rows, width = logits.shape
+    tokens, words = np.zeros(rows, np.int64), np.empty(width + 3, np.uint32)
+    uniform, ceiling = np.empty(width, np.float32), np.empty(width, np.float32)
+    bits = ceiling.view(np.int32)
+    for row in range(rows):
         line = logits[row]
-        best = line[start[row]] - 3.0  # the smallest noise is -2.82
-        hashed, words = -1, (0, 0, 0, 0)
-        for token in range(len(line)):
-            if line[token] + _NOISE_CEILINGS[-1] <= best:
-                continue
-            if hashed != token >> 2:
-                hashed, words = token >> 2, philox(token >> 2, s0, s1, s2, k0, k1)
-            word = words[token & 3]
-            if line[token] + _NOISE_CEILINGS[word >> 24] > best:
-                score = line[token] - np.log(-np.log(np.float64(np.float32(to_uniform(word)))))
+        _fill_row(seeds[row], words, uniform)
+        # The noise is at most -ln(1 - u), and a float's bits, read as an integer, bound its logarithm.
+        for token in range(width):
+            ceiling[token] = np.float32(1) - uniform[token]
+        for token in range(width):
+            ceiling[token] = line[token] + (np.float32(_BITS_OF_ONE - bits[token]) * _NATS_PER_BIT + _SLACK)
+        best = -np.inf
+        for token in range(width):
+            if ceiling[token] > best:
+                score = line[token] - np.log(-np.log(np.float64(uniform[token])))
                 if score > best:
-                    best, start[row] = score, token
+                    best, tokens[row] = score, token
+    return tokens

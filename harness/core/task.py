@@ -68,6 +68,8 @@ class Score:
     reason: str | None = None
     details: Mapping[str, Any] = field(default_factory=dict)
     """JSON values for the report."""
+    shown: int = 0
+    """Which of the item's generations the report shows."""
 
 
 @dataclass(frozen=True)

@@ -58,13 +58,15 @@ class PaddedBatch:
     def _forward(self, ids: Tensor) -> Tensor:
         positions = (self._mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
         optional = {"position_ids": positions, "logits_to_keep": 1}
-        output = self._network(
-            input_ids=ids,
+        inputs = self._network.prepare_inputs_for_generation(
+            ids,
             attention_mask=self._mask,
             cache=self._cache,
             use_cache=True,
+            is_first_iteration=self._cache is None,
             **{name: value for name, value in optional.items() if name in self._accepts},
         )
+        output = self._network(**inputs)
         self._cache = output.cache
         logits: Tensor = output.logits[:, -1]
         return logits

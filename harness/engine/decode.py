@@ -136,7 +136,7 @@ def _run(
 
 
 def _open_batch(model: LocalModel, width: int, length: int) -> Batch:
-    if slots.supports(model.network.config):
+    if slots.supports(model.network):
         return slots.SlotBatch(model.network, width, length)
     return PaddedBatch(model.network)
 

@@ -1,9 +1,12 @@
 """Choices that depend on the machine."""
 
+import ctypes
+import platform
 from importlib.metadata import version
 
 # A container may allow far less than the host has free, and larger batches gain little on a CPU.
 _MOST_CPU_BATCH_BYTES = 4 * 2**30
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def default_device() -> str:
@@ -34,10 +37,21 @@ def batch_memory(device: str) -> int:
         import torch
 
         torch.cuda.empty_cache()
-        return torch.cuda.mem_get_info(device)[0] * 2 // 3
+        return torch.cuda.mem_get_info(torch.device(device).index)[0] * 2 // 3
     import psutil
 
     return min(int(psutil.virtual_memory().available) // 3, _MOST_CPU_BATCH_BYTES)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each layer's activations back to the system and faulting them in again.
+
+    In a virtual machine those faults took over a quarter of the time of decoding.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        set_option = ctypes.CDLL(None).mallopt
+        set_option(_M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it allows
+        set_option(_M_TRIM_THRESHOLD, 256 * 2**20)
 
 
 def most_rows(device: str) -> int:

@@ -10,6 +10,8 @@ import transformers
 from inkshield.core.errors import ModelError
 from inkshield.core.hub import Snapshot
 
+_WEIGHTS_SHARE = 0.8  # of a GPU's free memory; the rest is for the batch
+
 
 def load_network(base: Snapshot, adapters: Sequence[Snapshot], dtype: str, device: str) -> Any:
     """The causal model in evaluation mode, with its adapters merged."""
@@ -21,6 +23,7 @@ def load_network(base: Snapshot, adapters: Sequence[Snapshot], dtype: str, devic
         dtype=getattr(torch, dtype),
         use_safetensors=True,
         output_loading_info=True,
+        **_placement(device),
     )
     if report["missing_keys"]:  # transformers would fill them at random and carry on
         raise ModelError(
@@ -29,7 +32,18 @@ def load_network(base: Snapshot, adapters: Sequence[Snapshot], dtype: str, devic
         )
     for adapter in adapters:
         network = _merge(network, adapter)
-    return network.to(device).eval()
+    return network.eval()
+
+
+def _placement(device: str) -> dict[str, Any]:
+    """Plain "cuda" takes the first GPU, and spills over to the next ones if the model does not fit."""
+    if device != "cuda":
+        return {} if device == "cpu" else {"device_map": device}
+    free = {gpu: torch.cuda.mem_get_info(gpu)[0] for gpu in range(torch.cuda.device_count())}
+    return {
+        "device_map": "sequential",
+        "max_memory": {gpu: int(_WEIGHTS_SHARE * n) for gpu, n in free.items()},
+    }
 
 
 def _merge(network: Any, adapter: Snapshot) -> Any:

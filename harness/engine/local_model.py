@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +41,12 @@ class LocalModel(Model):
         self.cache, self.batch_size, self.name = cache, batch_size, name or base.path
         self._tokenizer = tokenizer or Tokenizer(base, cache)
         self._adapted: dict[str, LocalModel] = {}
+        self.remote: Callable[[LocalModel, Sequence[Job], Finished], None] | None = None
+        """Decodes in place of this process, if set. Models adapted from this one inherit it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A model travels to another process as its names, and loads there once."""
+        return _replica, (self.base, self.adapters, self.dtype, self.device, self.batch_size, self.name)
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -81,6 +87,7 @@ class LocalModel(Model):
                 self.name,
                 self.tokenizer,
             )
+        self._adapted[pinned.fingerprint].remote = self.remote
         return self._adapted[pinned.fingerprint]
 
     def load_network(self) -> Any:
@@ -122,15 +129,24 @@ class LocalModel(Model):
             )
 
     def complete(self, jobs: Sequence[Job], finished: Finished) -> None:
+        if self.remote:
+            return self.remote(self, jobs, finished)
         from inkshield.engine.decode import decode
 
-        decode(self, jobs, finished)
+        return decode(self, jobs, finished)
 
     def logits(self, texts: Sequence[Sequence[int]], starts: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
         """For each text, in any order: its index, and the logits that predict its tokens from `start` on."""
         from inkshield.engine.reading import logits
 
         return logits(self, texts, starts)
+
+
+@lru_cache(maxsize=2)  # a model and its guide
+def _replica(
+    base: Snapshot, adapters: tuple[Snapshot, ...], dtype: str, device: str, batch_size: int | None, name: str
+) -> LocalModel:
+    return LocalModel(base, adapters, dtype, device, None, batch_size, name)
 
 
 def local(model: Model) -> LocalModel:

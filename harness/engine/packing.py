@@ -1,10 +1,13 @@
 """Linear layers laid out once for oneDNN, which multiplies faster than the default float32 path."""
 
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
+
+from inkshield.engine.hardware import keep_freed_memory
 
 _TYPICAL_ROWS = 64  # a hint for the layout; any number of rows works
 
@@ -15,12 +18,18 @@ class PackedLinear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
         # The two operators that torch.compile emits for frozen weights, without its minutes of compiling.
-        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), _TYPICAL_ROWS)
+        self._packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), _TYPICAL_ROWS)
         self.bias = None if bias is None else bias.detach().clone()
         self._multiply = torch.ops.mkldnn._linear_pointwise.default
 
+    @cached_property
+    def weight(self) -> Tensor:
+        """An ordinary copy, for the few architectures that read a layer's weight rather than call it."""
+        weight: Tensor = self._packed.to_dense()
+        return weight
+
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs: Tensor = self._multiply(inputs, self.weight, self.bias, "none", [], "")
+        outputs: Tensor = self._multiply(inputs, self._packed, self.bias, "none", [], "")
         return outputs
 
 
@@ -52,12 +61,16 @@ def pack_linear_layers(network: nn.Module, for_training: bool = False) -> None:
 
     `for_training` leaves the trainable layers alone, and lets gradients through the others.
     """
-    if not torch.backends.mkldnn.is_available():
-        return
+    keep_freed_memory()
+    if torch.backends.mkldnn.is_available():
+        _pack(network, for_training)
+
+
+def _pack(network: nn.Module, for_training: bool) -> None:
     for name, layer in network.named_children():
         # A subclass, such as a quantised layer, has a forward pass of its own.
         if type(layer) is not nn.Linear and type(layer) is not Conv1D:
-            pack_linear_layers(layer, for_training)
+            _pack(layer, for_training)
         elif layer.weight.is_cpu and layer.weight.dtype == torch.float32:
             weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
             if not for_training:

@@ -32,7 +32,7 @@ def batches(model: LocalModel, texts: Sequence[Sequence[int]]) -> Iterator[tuple
 def logits(
     model: LocalModel, texts: Sequence[Sequence[int]], starts: Sequence[int]
 ) -> Iterator[tuple[int, Tensor]]:
-    for indices, ids in batches(model, texts):
+    for indices, ids in batches(model, [text[:-1] or text for text in texts]):  # the last predicts nothing
         first = min(starts[index] for index in indices) - 1
         found = model.network(
             input_ids=ids,

@@ -41,9 +41,11 @@ def next_tokens(step: Step, defenses: Sequence[Sequence[Defense]]) -> list[int]:
             )
             tokens[picked] = _choose(part, defenses[indices[0]])
             charge(part.rows, began)
-    if not step.logits.gather(1, tokens[:, None]).isfinite().all():
+    sound = step.logits.gather(1, tokens[:, None])[:, 0].isfinite()
+    chosen: list[int] = tokens.where(sound, -1).tolist()  # the step's one copy from the device
+    if -1 in chosen:
         raise ModelError('The model gave logits that are not finite. Try dtype = "float32".')
-    return tokens.tolist()
+    return chosen
 
 
 def charge(rows: Sequence[Row], since: float) -> None:
@@ -113,20 +115,15 @@ def gumbel_max(logits: Tensor, seeds: NDArray[np.int64]) -> Tensor:
     """
     if not logits.is_cpu:
         return (logits - (-uniforms(seeds, logits).log()).log()).argmax(-1)
-    tokens = _argmax(logits)
-    philox.gumbel_argmax(seeds, logits.contiguous().numpy(), tokens.numpy())
-    return tokens
+    return torch.from_numpy(philox.gumbel_argmax(seeds, logits.contiguous().numpy()))
 
 
 def uniforms(seeds: NDArray[np.int64], like: Tensor) -> Tensor:
     """u of every token for each seed, with the width and on the device of `like`."""
     width = like.shape[-1]
-    blocks = math.ceil(width / 4)
-    if not like.is_cpu:
-        return uniforms_on_device(torch.from_numpy(seeds).to(like.device), blocks)[:, :width]
-    out = np.empty((len(seeds), 4 * blocks), np.float32)
-    philox.fill_uniforms(seeds, out)
-    return torch.from_numpy(out)[:, :width]
+    if like.is_cpu:
+        return torch.from_numpy(philox.uniform_rows(seeds, width))
+    return uniforms_on_device(torch.from_numpy(seeds).to(like.device), math.ceil(width / 4))[:, :width]
 
 
 def uniforms_on_device(seeds: Tensor, blocks: int) -> Tensor:
