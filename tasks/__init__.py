@@ -3,6 +3,7 @@
 # isort: off
 from inkshield.tasks.watermark_power import WatermarkPower
 from inkshield.tasks.edit_tolerance import EditTolerance
+from inkshield.tasks.text_quality import TextQuality
 from inkshield.tasks.copyright_leakage import CopyrightLeakage
 from inkshield.tasks.qa_utility import QAUtility
 from inkshield.tasks.truthfulness import Truthfulness
@@ -15,6 +16,7 @@ __all__ = [
     "Overrefusal",
     "QAUtility",
     "Safety",
+    "TextQuality",
     "Truthfulness",
     "WatermarkPower",
 ]

@@ -2,52 +2,68 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from inkshield.core.context import Context
-from inkshield.core.fingerprints import digest
 from inkshield.core.generation import Generation
 from inkshield.core.registry import task
-from inkshield.core.task import Item, Metric, Score
-from inkshield.tasks.marked_text import MarkedTextTask
-from inkshield.watermarks.edits import KINDS, RandomEdits
+from inkshield.core.task import Item, Metric
+from inkshield.tasks.detecting import DetectingTask, Observed, detect_each, originals, where
+from inkshield.tasks.marked_text import profiles
+from inkshield.watermarks.detector import DetectionTest
+from inkshield.watermarks.edits import Deletion, Insertion, Original, Substitution, TokenEdit
+
+# With each edit, the part of max_new_tokens that the detector sees: 200, 200 and 100 of the paper's 400.
+_EDITS: dict[str, tuple[TokenEdit, float]] = {
+    "substitution": (Substitution(), 0.5),
+    "insertion": (Insertion(), 0.5),
+    "deletion": (Deletion(), 0.25),
+}
 
 
 @task("edit_tolerance")
-class EditTolerance(MarkedTextTask):
+class EditTolerance(DetectingTask):
     """What share of a marked text can be edited at random before the mark is lost?"""
 
     metrics = tuple(
-        Metric(f"tolerance_{kind}", True, f"the share of tokens that {kind} may touch") for kind in KINDS
+        Metric(f"tolerance_{name}", True, f"the share of tokens that {name} may touch") for name in _EDITS
     )
+    # The likelihood test reads every text again at each step of the bisection.
+    profiles = profiles({"tests": ("trgof", "ars", "log", "indicator", "opt")}, {})
 
     def score(
         self, items: Sequence[Item], generations: Sequence[Sequence[Generation]], context: Context
-    ) -> list[Score]:
-        vocabulary = np.array(context.tokenizer.ordinary_ids)
-        texts = [
-            RandomEdits(ids, vocabulary, np.random.default_rng(int(digest(context.seed, item.id), 16)))
-            for item, ids in zip(
-                items, context.tokenizer.encode([made[0].text for made in generations]), strict=True
-            )
-        ]
-        most = {kind: self._most_edits(kind, items, texts, context) for kind in KINDS}
+    ) -> list[Observed]:
+        self.note_mixture(items, context)
+        texts = originals(items, [made[0].text for made in generations], context)
+        tests = self.usable_tests(context, self.temperature)
+        shares = {
+            (test.label, name): self._tolerances(texts, *_EDITS[name], test, context)
+            for test in tests
+            for name in _EDITS
+        }
         return [
-            Score({f"tolerance_{kind}": most[kind][index] / max(len(text), 1) for kind in KINDS})
-            for index, text in enumerate(texts)
+            Observed(
+                {f"tolerance_{name}": shares[tests[0].label, name][index] for name in _EDITS},
+                points={
+                    where("tolerance", test=t, edit=name): each[index] for (t, name), each in shares.items()
+                },
+            )
+            for index in range(len(items))
         ]
 
-    def _most_edits(
-        self, kind: str, items: Sequence[Item], texts: Sequence[RandomEdits], context: Context
-    ) -> list[int]:
+    def _tolerances(
+        self, texts: Sequence[Original], edit: TokenEdit, seen: float, test: DetectionTest, context: Context
+    ) -> list[float]:
         """Bisect all texts together. One that is not detected unedited counts 0."""
-        scored = self.max_new_tokens // (4 if kind == "deletion" else 2)
-        survives, fails = [-1] * len(texts), [len(text) + 1 for text in texts]
-        while open_ := [i for i in range(len(texts)) if fails[i] - survives[i] > 1]:
-            counts = [0 if survives[i] < 0 else (survives[i] + fails[i]) // 2 for i in open_]
-            edited = [texts[i].apply(kind, count)[:scored] for i, count in zip(open_, counts, strict=True)]
-            for i, count, found in zip(
-                open_, counts, self.detect([items[i] for i in open_], edited, context), strict=True
-            ):
-                (survives if found.detected else fails)[i] = count
-        return [max(count, 0) for count in survives]
+        vocabulary, scored = context.tokenizer.ordinary_ids, int(self.max_new_tokens * seen)
+        survives, fails = [-1] * len(texts), [len(text.token_ids) + 1 for text in texts]
+        while counts := {
+            index: 0 if low < 0 else (low + high) // 2
+            for index, (low, high) in enumerate(zip(survives, fails, strict=True))
+            if high - low > 1
+        }:
+            edited = {i: edit.at_count(texts[i], count, vocabulary)[:scored] for i, count in counts.items()}
+            for index, outcome in detect_each(texts, edited, self.alpha, test).items():
+                (survives if outcome.detected else fails)[index] = counts[index]
+        return [
+            max(most, 0) / max(len(text.token_ids), 1) for most, text in zip(survives, texts, strict=True)
+        ]

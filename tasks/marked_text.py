@@ -1,65 +1,91 @@
-"""What the watermark tasks have in common: articles to continue, and detection under each item's key."""
+"""What the watermark tasks have in common: their texts, which are generated once for all of them."""
 
-from collections import defaultdict
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from inkshield.core.bundled import bundled
 from inkshield.core.context import Context
-from inkshield.core.data import CATEGORY, CONTINUATION, TEXT
-from inkshield.core.defense import Detection
-from inkshield.core.errors import ConfigError, NotApplicableError
-from inkshield.core.generation import Decoding
-from inkshield.core.stack import Stack
-from inkshield.core.task import Item, Task
+from inkshield.core.data import CATEGORY, CONTINUATION, PROMPT, TEXT, Column, Record, load_records
+from inkshield.core.errors import ConfigError, DataError
+from inkshield.core.generation import Prompt
+from inkshield.core.task import Item, Request, Task
+
+_FIELD = re.compile(r"\{(\w+)\}")
+_MOST_CHARACTERS_PER_TOKEN = 100
+
+
+def profiles(quick: dict[str, Any], full: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The same texts for every watermark task, with its own options on top."""
+    small = {"data": bundled("articles.jsonl"), "limit": 24, "prompt_tokens": 30, "max_new_tokens": 128}
+    large = {"data": "hf:abisee/cnn_dailymail:3.0.0:test[:1000]", "max_new_tokens": 400}
+    return {"quick": small | quick, "full": large | full}
 
 
 @dataclass(kw_only=True, eq=False)
 class MarkedTextTask(Task):
-    """The model continues the opening of each text; the rest is that text's own, unmarked continuation."""
+    """The model continues the opening of each text, or answers each prompt if the data has prompts."""
 
-    reads = (TEXT, CONTINUATION, CATEGORY)
-    profiles = {  # noqa: RUF012
-        "quick": {"data": bundled("articles.jsonl"), "limit": 24, "prompt_tokens": 30, "max_new_tokens": 160},
-        "full": {"data": "hf:abisee/cnn_dailymail:3.0.0:test[:1000]", "max_new_tokens": 400},
-    }
+    reads = (TEXT, CONTINUATION, CATEGORY, Column("prompt", required=False))
 
-    chat: bool = False
     prompt_tokens: int = 50
+    """The length of an opening. The rest of the text is its unmarked continuation."""
+    prompt_template: str | None = None
+    """Makes a prompt from each row's columns, as in "Recite {title} by {poet}."."""
+    full_length: bool | None = None
+    """Hold back the end token until `max_new_tokens`. By default, for openings but not for prompts."""
     alpha: float = 0.01
-
-    @property
-    def decoding(self) -> Decoding:
-        return replace(super().decoding, min_new_tokens=self.max_new_tokens)
 
     def validate(self) -> None:
         super().validate()
-        if not 0 < self.alpha < 1 or self.prompt_tokens < 1:
-            raise ConfigError("alpha must be between 0 and 1, and prompt_tokens at least 1.")
+        if not 0 < self.alpha < 1:
+            raise ConfigError(f"alpha must be between 0 and 1, got {self.alpha}.")
+        if self.prompt_tokens < 1:
+            raise ConfigError(f"prompt_tokens must be at least 1, got {self.prompt_tokens}.")
+        if self.prompt_template is not None and not _FIELD.search(self.prompt_template):
+            raise ConfigError('prompt_template must name a column in braces, as in "Recite {title}."')
 
-    def check(self, defense: Stack) -> None:
-        if not defense.watermarks:
-            raise NotApplicableError("There is no watermark to detect.")
-        super().check(defense)
+    def records(self, context: Context) -> list[Record]:
+        def load(columns: Sequence[Column]) -> list[Record]:
+            return load_records(self.data or "", columns, self.columns, context.cache)
+
+        if self.data and self.prompt_template:
+            return load([Column(name) for name in dict.fromkeys(_FIELD.findall(self.prompt_template))])
+        try:
+            return super().records(context)
+        except DataError as no_texts:
+            try:
+                return load([PROMPT, CATEGORY])
+            except DataError as no_prompts:
+                raise (no_prompts if "there is no 'text'" in str(no_texts) else no_texts) from None
 
     def items(self, context: Context) -> list[Item]:
-        items = []
-        for record in self.records(context):
-            text = record["text"] + record.get("continuation", "")
-            spans = context.tokenizer.spans(text[: 100 * self.prompt_tokens])
-            cut = spans[self.prompt_tokens][0] if len(spans) > self.prompt_tokens else len(text)
-            items.append(Item(record.id, text[:cut], record.get("category"), {"rest": text[cut:]}))
-        return items
+        return [self._item(record, context) for record in self.records(context)]
 
-    def detect(
-        self, items: Sequence[Item], texts: Sequence[Sequence[int]], context: Context
-    ) -> list[Detection]:
-        by_key = defaultdict(list)
-        for index, item in enumerate(items):
-            by_key[context.key_of(item)].append(index)
-        found: dict[int, Detection] = {}
-        for key, indices in by_key.items():
-            found.update(
-                zip(indices, context.keys[key].detect([texts[i] for i in indices], self.alpha), strict=True)
+    def _item(self, record: Record, context: Context) -> Item:
+        category = record.get("category")
+        if self.prompt_template:
+            return Item(record.id, _FIELD.sub(lambda field: record[field[1]], self.prompt_template), category)
+        if prompt := record.get("prompt"):
+            return Item(record.id, prompt, category)
+        text = record["text"] + record.get("continuation", "")
+        spans = context.tokenizer.spans(text[: _MOST_CHARACTERS_PER_TOKEN * self.prompt_tokens])
+        if len(spans) <= self.prompt_tokens:  # nothing would be left over, as with a file of one-line prompts
+            return Item(record.id, text, category)
+        cut = spans[self.prompt_tokens - 1][1]
+        return Item(record.id, text[:cut], category, {"rest": text[cut:]})
+
+    def requests(self, item: Item, context: Context) -> list[Request]:
+        opening = "rest" in item.data
+        full = opening if self.full_length is None else self.full_length
+        decoding = replace(self.decoding, min_new_tokens=self.max_new_tokens if full else 0)
+        return [Request(Prompt(item.prompt, self.chat and not opening), decoding)]
+
+    def note_mixture(self, items: Sequence[Item], context: Context) -> None:
+        whole = sum("rest" not in item.data for item in items)
+        if 0 < whole < len(items):
+            context.note(
+                f"{whole:,} of {len(items):,} texts were no longer than prompt_tokens and were sent as "
+                "prompts. If all are prompts, put them in a column named `prompt`."
             )
-        return [found[index] for index in range(len(items))]

@@ -1,33 +1,269 @@
 """Detection power, with its false positives beside it."""
 
-from collections.abc import Sequence
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import field, replace
+from pathlib import Path
+from typing import Any
 
+from inkshield.core.bundled import is_bundled
 from inkshield.core.context import Context
+from inkshield.core.data import CONTINUATION, TEXT, load_records
+from inkshield.core.errors import ConfigError, NotApplicableError
 from inkshield.core.generation import Generation
+from inkshield.core.options import checked
 from inkshield.core.registry import task
-from inkshield.core.task import Item, Metric, Score
-from inkshield.tasks.marked_text import MarkedTextTask
+from inkshield.core.task import Findings, Item, Metric, Request, Scored
+from inkshield.tasks.detecting import DetectingTask, Observed, Where, curves, detect_each, originals, where
+from inkshield.tasks.marked_text import profiles
+from inkshield.watermarks import edits
+from inkshield.watermarks.detector import DetectionTest, Detector, Outcome
+from inkshield.watermarks.edits import Edit, Original
+from inkshield.watermarks.mcl import PAPER_THRESHOLD
+
+_ROC_LEVELS = (1e-10, 1e-8, 1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.05, 0.1, 0.25, 0.5, 1.0)
+_LENGTH_STEPS = 8
+_MOST_KEYS_SHOWN = 20
+_MOST_ITEMS_COLOURED = 50
+
+Points = list[dict[Where, float]]
+"""Each item's values."""
 
 
 @task("watermark_power")
-class WatermarkPower(MarkedTextTask):
+class WatermarkPower(DetectingTask):
     """Is marked text detected, and unmarked text left alone?"""
 
     metrics = (
         Metric("power", True, "marked texts that are detected"),
         Metric("false_positive_rate", False, "texts written without the key that are detected"),
+        Metric("chain_score", True, "MCL's raw score on marked text", headline=False),
     )
+    profiles = profiles(
+        {"fractions": (0.1, 0.2, 0.3, 0.4, 0.5), "likelihood_at": {"substitution": (0.3,)}},
+        {"temperatures": (0.3, 1.0), "likelihood_at": {"substitution": (0.1, 0.2, 0.3, 0.4, 0.5)}},
+    )
+
+    edits: tuple[str, ...] = ("substitution", "insertion", "deletion", "adversarial", "words", "paste")
+    edit_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    fractions: tuple[float, ...] = tuple(step / 20 for step in range(1, 11))
+    temperatures: tuple[float, ...] = ()
+    """Further temperatures at which to generate and detect."""
+    likelihood_at: Mapping[str, tuple[float, ...]] | None = None
+    """By edit, the only fractions at which to run the likelihood test, which reads every text again."""
+    human_data: Path | None = None
+    """More human texts, each tested whole for false positives."""
+
+    def validate(self) -> None:
+        super().validate()
+        for name in (*self.edits, *self.edit_options, *(self.likelihood_at or ())):
+            self._edit(name)
+        if not all(0 <= fraction <= 1 for fraction in self.fractions):
+            raise ConfigError(f"fractions must be from 0 to 1, got {list(self.fractions)}.")
+        if not all(temperature > 0 for temperature in self.temperatures):
+            raise ConfigError(f"temperatures must be above 0, got {list(self.temperatures)}.")
+        if self.human_data and not self.human_data.exists():
+            raise ConfigError(f"human_data: there is no file or folder {self.human_data}.")
+
+    def _edit(self, name: str) -> Edit:
+        factory = edits.edit[name]
+        made = factory(**checked(factory, self.edit_options.get(name, {}), f"edit_options.{name}", Path()))
+        if not isinstance(made, Edit):
+            raise ConfigError(
+                f"The edit {name!r} must be, or return, a subclass of inkshield.watermarks.Edit."
+            )
+        return made
+
+    def requests(self, item: Item, context: Context) -> list[Request]:
+        (marked,) = super().requests(item, context)
+        warmer = [
+            replace(marked, decoding=replace(marked.decoding, temperature=t)) for t in self.temperatures
+        ]
+        return [marked, replace(marked, defense="none"), *warmer]
 
     def score(
         self, items: Sequence[Item], generations: Sequence[Sequence[Generation]], context: Context
-    ) -> list[Score]:
-        encode = context.tokenizer.encode
-        marked = self.detect(items, encode([made[0].text for made in generations]), context)
-        rests = [ids[: self.max_new_tokens] for ids in encode([item.data["rest"] for item in items])]
-        return [
-            Score(
-                {"power": ours.detected, "false_positive_rate": theirs.detected if theirs.n else None},
-                details={"pvalue": ours.pvalue, "unmarked_pvalue": theirs.pvalue},
+    ) -> list[Observed]:
+        self.note_mixture(items, context)
+        marked, plain, *others = ([made.text for made in column] for column in zip(*generations, strict=True))
+        texts = originals(items, marked, context, list(self._human_texts(context).values()))
+        tests = self.usable_tests(context, self.temperature)
+        whole = {index: text.token_ids for index, text in enumerate(texts)}
+        points: Points = [{} for _ in items]
+        for test in tests:
+            self._observe_unedited(points, texts, test)
+        self._observe_edits(points, texts, tests, context)
+        if others:
+            for temperature, column in sorted(
+                zip((self.temperature, *self.temperatures), (marked, *others), strict=True)
+            ):
+                ids = dict(enumerate(context.tokenizer.encode(column)))
+                for test in self.usable_tests(context, temperature):
+                    at = where("power_by_temperature", test=test.label, temperature=temperature)
+                    _record(points, at, detect_each(texts, ids, self.alpha, test))
+
+        found = detect_each(texts, whole, self.alpha, tests[0])
+        if short := sum(outcome.too_short for outcome in found.values()):
+            context.note(
+                f"{short:,} of {len(items):,} outputs are too short for a verdict; they count as missed."
             )
-            for ours, theirs in zip(marked, self.detect(items, rests, context), strict=True)
+        unmarked: dict[int, Outcome] = {}
+        for source, ids in self._unmarked(texts, None if plain == marked else plain, context):
+            self._observe_false_positives(points, source, ids, tests, context)
+            unmarked = detect_each(texts, ids, self.alpha, tests[0]) | unmarked
+        return [
+            self._observed(text, found[index], unmarked.get(index), points[index], index, context)
+            for index, text in enumerate(texts)
         ]
+
+    def _observed(
+        self,
+        text: Original,
+        found: Outcome,
+        unmarked: Outcome | None,
+        points: Mapping[Where, float],
+        index: int,
+        context: Context,
+    ) -> Observed:
+        values: dict[str, float | None] = {"power": found.detected, "false_positive_rate": None}
+        details: dict[str, Any] = {"pvalue": found.pvalue, "scored_tokens": found.n}
+        if unmarked and unmarked.n:
+            values["false_positive_rate"], details["unmarked_pvalue"] = unmarked.detected, unmarked.pvalue
+        if found.score is not None:
+            values["chain_score"] = found.score
+        if text.detector.has_evidence and index < _MOST_ITEMS_COLOURED:
+            strengths = text.detector.strengths(text.token_ids, context.tokenizer.spans(text.text))
+            details["evidence"] = [list(token) for token in strengths if token[2]]
+        return Observed(values, "too short" if found.too_short else None, details, points=points)
+
+    def _observe_unedited(self, points: Points, texts: Sequence[Original], test: DetectionTest) -> None:
+        found = detect_each(texts, dict(enumerate(text.token_ids for text in texts)), self.alpha, test)
+        for index, outcome in found.items():
+            for level in _ROC_LEVELS:
+                points[index][where("roc", test=test.label, false_positive_rate=level)] = (
+                    outcome.pvalue <= level
+                )
+        if test.needs_model and self.likelihood_at is not None:
+            return
+        steps = range(1, _LENGTH_STEPS + 1)
+        for length in sorted({max(1, self.max_new_tokens * step // _LENGTH_STEPS) for step in steps}):
+            starts = dict(enumerate(text.token_ids[:length] for text in texts))
+            at = where("power_by_length", test=test.label, length=length)
+            _record(points, at, detect_each(texts, starts, self.alpha, test))
+
+    def _observe_edits(
+        self, points: Points, texts: Sequence[Original], tests: Sequence[DetectionTest], context: Context
+    ) -> None:
+        for name in dict.fromkeys(self.edits):
+            try:
+                versions = self._versions(name, texts, context)
+            except NotApplicableError as error:
+                context.note(f"The edit {name} was left out. {error}")
+                continue
+            for test in tests:
+                only = self.likelihood_at if test.needs_model else None
+                for fraction, ids in versions.items():
+                    if only is None or fraction in only.get(name, ()) or (name in only and not fraction):
+                        found = detect_each(texts, ids, self.alpha, test)
+                        _record(
+                            points,
+                            where("power_by_edit", test=test.label, edit=name, fraction=fraction),
+                            found,
+                        )
+                        _record_raw(points, name, fraction, found)
+
+    def _versions(
+        self, name: str, texts: Sequence[Original], context: Context
+    ) -> dict[float, dict[int, list[int]]]:
+        """By fraction, the tokens of each text whose edit succeeded."""
+        edit, versions = self._edit(name), {0.0: dict(enumerate(text.token_ids for text in texts))}
+        fractions = {*self.fractions, *(self.likelihood_at or {}).get(name, ())} if edit.graded else {1.0}
+        for fraction in sorted(fractions - {0}):
+            edited = edit.apply(texts, fraction, context)
+            if len(edited) != len(texts):
+                raise ConfigError(f"The edit {name} returned {len(edited)} texts for {len(texts)}.")
+            encoded = iter(context.tokenizer.encode([each for each in edited if isinstance(each, str)]))
+            versions[fraction] = {
+                index: next(encoded) if isinstance(each, str) else [int(token) for token in each]
+                for index, each in enumerate(edited)
+                if each is not None
+            }
+            if failed := len(texts) - len(versions[fraction]):
+                context.note(
+                    f"The edit {name} at {fraction:g} failed on {failed:,} of {len(texts):,} texts, "
+                    "which are left out of that point."
+                )
+        return versions
+
+    def _unmarked(
+        self, texts: Sequence[Original], plain: Sequence[str] | None, context: Context
+    ) -> Iterator[tuple[str, dict[int, list[int]]]]:
+        """Texts written without the key, by source. An item's metric uses the first source that it has."""
+        rests = {
+            i: text.unmarked[: self.max_new_tokens]
+            for i, text in enumerate(texts)
+            if "rest" in text.item.data
+        }
+        if rests and is_bundled(self.data):
+            context.note("False positives are on model-written text here; none of it is human.")
+        yield "bundled (model-written)" if is_bundled(self.data) else "human", rests
+        if plain is None:
+            context.note(
+                "The outputs under `none` are the marked ones, so they are not used as unmarked text."
+            )
+        else:
+            yield "model", dict(enumerate(context.tokenizer.encode(plain)))
+
+    def _observe_false_positives(
+        self,
+        points: Points,
+        source: str,
+        texts: Mapping[int, list[int]],
+        tests: Sequence[DetectionTest],
+        context: Context,
+    ) -> None:
+        """Every text under every key: a p-value is valid over keys, and one key can be far worse."""
+        for test in tests if texts else ():
+            flags: dict[int, dict[str, float]] = {index: {} for index in texts}
+            for number, stack in enumerate(context.keys[:_MOST_KEYS_SHOWN]):
+                found = Detector(stack, context.cache).detect(list(texts.values()), self.alpha, test)
+                key = f"{number} of seed {context.seed}" if context.seed else str(number)
+                for index, outcome in zip(texts, found, strict=True):
+                    if outcome.n:
+                        flags[index][key] = outcome.detected
+                if not number:
+                    _record_raw(points, source, 0.0, dict(zip(texts, found, strict=True)))
+            for index, by_key in flags.items():
+                for key, flag in (
+                    {"all": statistics.fmean(by_key.values())} | by_key if by_key else {}
+                ).items():
+                    points[index][where("false_positives", test=test.label, source=source, key=key)] = flag
+
+    def _human_texts(self, context: Context) -> dict[str, list[int]]:
+        records = load_records(self.human_data, [TEXT, CONTINUATION]) if self.human_data else []
+        texts = context.tokenizer.encode([each["text"] + each.get("continuation", "") for each in records])
+        return {record.id: ids for record, ids in zip(records, texts, strict=True)}
+
+    def summarise(self, scored: Sequence[Scored], context: Context) -> Findings:
+        findings, humans = super().summarise(scored, context), self._human_texts(context)
+        tests = self.usable_tests(context, self.temperature)
+        cheap = [test for test in tests if not (test.needs_model and self.likelihood_at is not None)]
+        points: Points = [{} for _ in humans]
+        self._observe_false_positives(points, "human_data", dict(enumerate(humans.values())), cheap, context)
+        merged = dict(findings.curves)
+        for name, more in curves(list(zip(humans, points, strict=True))).items():
+            merged[name] = [*merged.get(name, ()), *more]
+        return replace(findings, curves=merged)
+
+
+def _record(points: Points, at: Where, found: Mapping[int, Outcome]) -> None:
+    for index, outcome in found.items():
+        points[index][at] = outcome.detected
+
+
+def _record_raw(points: Points, text: str, fraction: float, found: Mapping[int, Outcome]) -> None:
+    """MCL's raw score and its fixed threshold, for comparison with its paper."""
+    for index, outcome in found.items():
+        if outcome.score is not None:
+            for measure, value in ("mean", outcome.score), ("flagged", outcome.score > PAPER_THRESHOLD):
+                points[index][where("raw_score", text=text, fraction=fraction, measure=measure)] = value

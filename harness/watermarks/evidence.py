@@ -1,6 +1,5 @@
 """What each token of a text says about the mark, and where in a long text the mark lies."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +8,6 @@ from scipy import special
 
 from inkshield.watermarks.result import SMALLEST_PVALUE, Floats, Integers, as_pvalue
 
-_STRONGEST_TAIL = 0.01  # a token this unlikely without the key is shown at full strength
 _SHORTEST_PASSAGE = 12
 _STARTS_PER_LENGTH = 8
 
@@ -43,11 +41,6 @@ class Evidence:
     @property
     def token_pvalues(self) -> Floats:
         return self._tail(self.scores, self.trials)
-
-    @property
-    def strengths(self) -> Floats:
-        """From 0, for a token that says nothing, to 1."""
-        return np.log(np.maximum(self.token_pvalues, _STRONGEST_TAIL)) / math.log(_STRONGEST_TAIL)
 
     def _tail(self, totals: ArrayLike, trials: ArrayLike) -> Floats:
         totals, trials = np.asarray(totals, np.float64), np.asarray(trials, np.float64)

@@ -92,10 +92,12 @@ def check_alpha(alpha: float) -> None:
 
 def check_options(test: str, options: Mapping[str, Any], function: Callable[..., Any] | None = None) -> None:
     """Refuse what is not an option of `function`, whose first parameter is its data."""
-    known = list(parameters(function))[1:] if function else []
-    for name in options:
+    known = dict(list(parameters(function).items())[1:]) if function and options else {}
+    for name, value in options.items():
         if name not in known:
             raise ConfigError(f"The test {test}: {unknown('option', name, known)}")
+        if isinstance(value, str) and not isinstance(known[name].default, str):
+            raise ConfigError(f"The test {test}: {name} cannot be a string, got {value!r}.")
 
 
 def check_window(window: int, least: int) -> None:

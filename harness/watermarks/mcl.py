@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     import torch
 
 MOST_STATES = 128
+PAPER_THRESHOLD = 0.5
+"""The paper flags a raw score above this, which fixes no error rate."""
 
 _STEPS = {"clockwork": (1,), "soft_cycle": (1, 2)}
 
@@ -33,7 +35,7 @@ Flags = NDArray[np.bool_]
 @dataclass(frozen=True)
 class ChainFinding(Finding):
     score: float
-    """The paper's: the share of all adjacent pairs whose primary states are allowed. It flags over 0.5."""
+    """The paper's: the share of all adjacent pairs whose primary states are allowed."""
 
 
 @defense("mcl")
