@@ -12,11 +12,10 @@ from inkshield.core.data import CONTINUATION, TEXT, load_records
 from inkshield.core.errors import ConfigError, NotApplicableError
 from inkshield.core.generation import Generation
 from inkshield.core.options import checked
-from inkshield.core.registry import task
+from inkshield.core.registry import edit, task
 from inkshield.core.task import Findings, Item, Metric, Request, Scored
 from inkshield.tasks.detecting import DetectingTask, Observed, Where, curves, detect_each, originals, where
 from inkshield.tasks.marked_text import profiles
-from inkshield.watermarks import edits
 from inkshield.watermarks.detector import DetectionTest, Detector, Outcome
 from inkshield.watermarks.edits import Edit, Original
 from inkshield.watermarks.mcl import PAPER_THRESHOLD
@@ -66,7 +65,7 @@ class WatermarkPower(DetectingTask):
             raise ConfigError(f"human_data: there is no file or folder {self.human_data}.")
 
     def _edit(self, name: str) -> Edit:
-        factory = edits.edit[name]
+        factory = edit[name]
         made = factory(**checked(factory, self.edit_options.get(name, {}), f"edit_options.{name}", Path()))
         if not isinstance(made, Edit):
             raise ConfigError(
@@ -176,10 +175,10 @@ class WatermarkPower(DetectingTask):
         self, name: str, texts: Sequence[Original], context: Context
     ) -> dict[float, dict[int, list[int]]]:
         """By fraction, the tokens of each text whose edit succeeded."""
-        edit, versions = self._edit(name), {0.0: dict(enumerate(text.token_ids for text in texts))}
-        fractions = {*self.fractions, *(self.likelihood_at or {}).get(name, ())} if edit.graded else {1.0}
+        editor, versions = self._edit(name), {0.0: dict(enumerate(text.token_ids for text in texts))}
+        fractions = {*self.fractions, *(self.likelihood_at or {}).get(name, ())} if editor.graded else {1.0}
         for fraction in sorted(fractions - {0}):
-            edited = edit.apply(texts, fraction, context)
+            edited = editor.apply(texts, fraction, context)
             if len(edited) != len(texts):
                 raise ConfigError(f"The edit {name} returned {len(edited)} texts for {len(texts)}.")
             encoded = iter(context.tokenizer.encode([each for each in edited if isinstance(each, str)]))

@@ -5,7 +5,7 @@ from inkshield.core.data import Column
 from inkshield.core.defense import Defense, Detection, Row, Step
 from inkshield.core.errors import InkshieldError, NotApplicableError
 from inkshield.core.generation import Decoding, Generation, Prompt
-from inkshield.core.registry import defense, task
+from inkshield.core.registry import defense, edit, task
 from inkshield.core.task import UNBOUNDED, Item, Metric, Request, Score, Task
 
 __all__ = [
@@ -28,5 +28,6 @@ __all__ = [
     "Step",
     "Task",
     "defense",
+    "edit",
     "task",
 ]

@@ -69,3 +69,4 @@ def _origin(factory: Factory) -> str:
 
 task = Registry("task")
 defense = Registry("defense")
+edit = Registry("edit")

@@ -1,7 +1,7 @@
 """Watermark schemes, their detection tests, and edits to try them under."""
 
 from inkshield.watermarks import rewrites as rewrites  # registers its edits
-from inkshield.watermarks.edits import Edit, Original, edit
+from inkshield.watermarks.edits import Edit, Original
 from inkshield.watermarks.evidence import Evidence
 from inkshield.watermarks.goodness_of_fit import trgof, trgof_critical_value
 from inkshield.watermarks.gumbel import Gumbel
@@ -21,7 +21,6 @@ __all__ = [
     "ProcessorWatermark",
     "SynthID",
     "Watermark",
-    "edit",
     "trgof",
     "trgof_critical_value",
 ]

@@ -13,11 +13,9 @@ from inkshield.core.bundled import bundled
 from inkshield.core.context import Context
 from inkshield.core.data import TEXT, load_records
 from inkshield.core.errors import NotApplicableError
-from inkshield.core.registry import Registry
+from inkshield.core.registry import edit
 from inkshield.core.task import Item
 from inkshield.watermarks.detector import Detector
-
-edit = Registry("edit")
 
 Edited = str | list[int] | None
 """Text, which is tokenised afresh; token ids, which are scored as they are; or `None` for a failure."""
@@ -44,7 +42,7 @@ class Original:
 
 
 class Edit:
-    """The base of all edits. Register one with `@edit("name")`; its fields are its options."""
+    """The base of all edits. Register one with `@inkshield.edit("name")`; its fields are its options."""
 
     graded: ClassVar[bool] = True
     """Whether it takes a fraction. If not, it is applied once and shown at fraction 1."""

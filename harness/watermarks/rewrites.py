@@ -11,10 +11,11 @@ from inkshield.core.context import Context
 from inkshield.core.errors import ConfigError
 from inkshield.core.fingerprints import source_digest
 from inkshield.core.generation import Decoding, Prompt
+from inkshield.core.registry import edit
 from inkshield.core.task import Request
 from inkshield.engine import local
 from inkshield.watermarks import rewriters
-from inkshield.watermarks.edits import Edit, Edited, Original, Span, edit, replace_spans, share
+from inkshield.watermarks.edits import Edit, Edited, Original, Span, replace_spans, share
 
 _WORD = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)*")
 _SENTENCE = re.compile(r"\S.*?(?:[.!?][\"'”’)]*(?=\s)|(?=[^\S\n]*$))", re.MULTILINE)
