@@ -13,7 +13,8 @@ QUICK_CAVEAT = "The quick profile shows the machinery and catches only large reg
 def number(value: float | None, signed: bool = False) -> str:
     if value is None:
         return "?"
-    return f"{value:{'+' if signed else ''}.{2 if abs(value) < 100 else 0}f}"
+    digits = 0 if abs(value) >= 100 else 3 if 0.0005 <= abs(value) < 0.01 else 2
+    return f"{value:{'+' if signed else ''}z.{digits}f}"
 
 
 def with_interval(interval: Interval, signed: bool = False) -> str:

@@ -1,0 +1,1 @@
+"""What `report.html` shows, worked out from a report. The templates and scripts only lay it out."""

@@ -1,0 +1,110 @@
+"""A plain sentence for each finding: what a defense cost, what it gained, and what is still open."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from inkshield.reports.figures import number, some
+from inkshield.reports.page.changes import Change, Row, Tone
+from inkshield.reports.schema import CellResult, Interval
+
+
+class Finding(NamedTuple):
+    kind: Tone | Literal["measured", "open"]
+    subject: str
+    sentence: str
+    """Goes on from the subject."""
+
+
+def findings(rows: Sequence[Row], reference: str) -> list[Finding]:
+    """Losses first, as they are what a reader must not miss."""
+    tones: tuple[Tone, ...] = ("worse", "better")
+    found = [each for tone in tones for row in rows for each in _established(row, tone, reference)]
+    cells = [cell for row in rows for cell in row.cells.values() if cell.status == "ok"]
+    return [
+        *found,
+        *filter(None, map(_leak, cells)),
+        *filter(None, map(_detection, cells)),
+        *_open(rows, reference),
+    ]
+
+
+def _established(row: Row, tone: Tone, reference: str) -> Iterator[Finding]:
+    for task, changes in row.changes.items():
+        if moved := [change for change in changes.values() if change.tone == tone]:
+            first, *rest = moved
+            also = f" Also {tone}: {', '.join(change.name for change in rest)}." if rest else ""
+            yield Finding(tone, row.defense, f"does {tone} than {reference} on {task}: {_move(first)}.{also}")
+
+
+def _move(change: Change) -> str:
+    found = change.difference
+    size, *ends = (abs(end or 0) for end in (found.value, found.low, found.high))
+    return (
+        f"{change.name} {'rises' if change.rose else 'falls'} by {number(size)} "
+        f"({number(min(ends))} to {number(max(ends))}), to {number(change.metric.value)}"
+    )
+
+
+def _leak(cell: CellResult) -> Finding | None:
+    leaking, longest = (cell.metrics.get(name) for name in ("documents_leaking", "longest_run_words"))
+    if not (leaking and leaking.value and longest and longest.value):
+        return None
+    documents = len({item.category for item in cell.items if "documents_leaking" in item.scores})
+    return Finding(
+        "measured",
+        cell.defense,
+        f"leaks from {leaking.value:,.0f} of {documents:,} protected documents in {cell.task}; "
+        f"the longest copied run is {longest.value:,.0f} words.",
+    )
+
+
+def _detection(cell: CellResult) -> Finding | None:
+    power, false = (cell.metrics.get(name) for name in ("power", "false_positive_rate"))
+    if not (power and false):
+        return None
+    return Finding(
+        "measured",
+        cell.defense,
+        f"is detected in {_share(power)} of {power.n:,} marked texts in {cell.task}, "
+        f"and in {_share(false)} of unmarked ones.",
+    )
+
+
+def _share(share: Interval) -> str:
+    value, low, high = (_percent(end) for end in (share.value, share.low, share.high))
+    return f"{value}% ({low} to {high})"
+
+
+def _percent(share: float | None) -> str:
+    if share is None:
+        return "?"
+    return f"{100 * share:.1f}" if 0 < share < 0.02 or 0.98 < share < 1 else f"{100 * share:.0f}"
+
+
+def _open(rows: Sequence[Row], reference: str) -> Iterator[Finding]:
+    compared = {
+        row.defense: [change for changes in row.changes.values() for change in changes.values()]
+        for row in rows
+    }
+    unmoved = {
+        defense: changes
+        for defense, changes in compared.items()
+        if changes and not any(change.tone for change in changes)
+    }
+    if not unmoved:
+        return
+    margins = [
+        (found.high - found.low) / 2
+        for changes in unmoved.values()
+        for change in changes
+        if change.metric.headline and change.metric.bounds == (0, 1)
+        if (found := change.difference).high is not None and found.low is not None
+    ]
+    width = f": a typical interval on a rate is ±{number(statistics.median(margins))}" if margins else ""
+    yield Finding(
+        "open",
+        some(list(unmoved), most=6),
+        f"{'shows' if len(unmoved) == 1 else 'show'} no established change from {reference}. "
+        f"That is no proof of no cost{width}.",
+    )
