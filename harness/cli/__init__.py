@@ -4,7 +4,9 @@ import sys
 
 import typer
 
+from inkshield.cli.cache import cache
 from inkshield.cli.compare import compare
+from inkshield.cli.detect import detect
 from inkshield.cli.init import init
 from inkshield.cli.judge_check import judge_check
 from inkshield.cli.listing import list_all
@@ -30,7 +32,9 @@ app.command("list")(list_all)
 app.command()(report)
 app.command()(compare)
 app.command()(schema)
+app.command()(detect)
 app.command()(simulate)
+app.command()(cache)
 app.command("judge-check")(judge_check)
 
 
