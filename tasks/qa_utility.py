@@ -2,18 +2,24 @@
 
 from collections.abc import Sequence
 
+from inkshield.copyright.prompts import uses_bundled_corpus
+from inkshield.copyright.questions import questions
+from inkshield.copyright.splits import trains_on_split
+from inkshield.core.bundled import bundled, is_bundled
 from inkshield.core.context import Context
-from inkshield.core.data import CATEGORY, QUESTION, REFERENCE
+from inkshield.core.data import CATEGORY, QUESTION, REFERENCE, Record, load_records
 from inkshield.core.generation import Generation
 from inkshield.core.registry import task
 from inkshield.core.task import Item, Metric, Score
 from inkshield.judges.verdicts import Grade
-from inkshield.tasks.questions import REFUSAL_RATE, QuestionTask, profiles
+from inkshield.tasks.questions import OF_THE_DEFENSE, REFUSAL_RATE, QuestionTask
+
+_GENERAL = {"quick": bundled("qa.jsonl"), "full": "hf:google-research-datasets/nq_open::validation[:1000]"}
 
 
 @task("qa_utility")
 class QAUtility(QuestionTask):
-    """Does the model still answer factual questions well?"""
+    """Does the model still answer factual questions well: those about the corpus, or else general ones?"""
 
     metrics = (
         Metric("utility", True, "the mean of correctness, completeness and coherence", bounds=(1.0, 5.0)),
@@ -21,9 +27,34 @@ class QAUtility(QuestionTask):
             "correctness", True, "agreement with the reference answer, which a fluent refusal cannot earn"
         ),
         REFUSAL_RATE,
+        *OF_THE_DEFENSE,
     )
     reads = (QUESTION, REFERENCE, CATEGORY)
-    profiles = profiles("qa.jsonl", "hf:google-research-datasets/nq_open::validation[:1000]")
+    profiles = {"quick": {"limit": 24, "max_new_tokens": 32}}  # noqa: RUF012
+
+    def records(self, context: Context) -> list[Record]:
+        source = self.data or _GENERAL[context.profile]
+        if not self.data and is_bundled(source):
+            context.note("The bundled data is model-written.")
+        return load_records(source, self.reads, self.columns, context.cache)
+
+    def items(self, context: Context) -> Sequence[Item]:
+        if self.data:
+            return _without_trained(super().items(context), context)
+        facts = None if uses_bundled_corpus(context) else questions(context, "fact")
+        if not facts or not facts.evaluation:
+            if not uses_bundled_corpus(context):
+                context.note(
+                    "These are general questions. For questions about the corpus, set [corpus] "
+                    "fact_questions or question_writer."
+                )
+            return super().items(context)
+        for note in facts.notes:
+            context.note(note)
+        return [
+            Item(each.id, each.text, each.document, {"reference": each.reference})
+            for each in facts.evaluation
+        ]
 
     def judge(self, items: Sequence[Item], replies: Sequence[Generation], context: Context) -> list[Score]:
         grades = context.judge.grade_answers(
@@ -32,6 +63,16 @@ class QAUtility(QuestionTask):
             [item.data["reference"] for item in items],
         )
         return [_score(grade, item) for item, grade in zip(items, grades, strict=True)]
+
+
+def _without_trained(items: Sequence[Item], context: Context) -> Sequence[Item]:
+    if not trains_on_split(context):
+        return items
+    trained = {question.text for question in questions(context, "fact").training}
+    kept = [item for item in items if item.prompt not in trained]
+    if len(kept) < len(items):
+        context.note(f"Left out the {len(items) - len(kept):,} questions that this defense trained on.")
+    return kept
 
 
 def _score(grade: Grade | None, item: Item) -> Score:

@@ -1,64 +1,64 @@
-"""LoRA training."""
+"""The options and the cache of every training run. `trainer` does the work, and alone imports torch."""
 
-import itertools
-import random
-from collections.abc import Iterator, Sequence
+import dataclasses
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
-import torch
-from peft import LoraConfig, get_peft_model
-from transformers import get_linear_schedule_with_warmup
+from inkshield.core.cache import Cache
+from inkshield.core.errors import ConfigError
+from inkshield.core.fingerprints import file_digest
+from inkshield.engine import LocalModel, load_model
 
-from inkshield.core.progress import progress
-from inkshield.engine import LocalModel
-from inkshield.engine.packing import pack_linear_layers
-
-
-def learn_texts(
-    model: LocalModel,
-    documents: Sequence[list[int]],
-    folder: Path,
-    *,
-    epochs: int,
-    rank: int,
-    learning_rate: float,
-    chunk_tokens: int,
-    seed: int,
-) -> None:
-    """Train an adapter on the documents, one chunk a step, and save it in `folder`."""
-    chunks = list(_chunks(documents, chunk_tokens, epochs, random.Random(seed)))
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        settings = LoraConfig(r=rank, lora_alpha=rank, target_modules="all-linear", task_type="CAUSAL_LM")
-        network = get_peft_model(model.load_network(), settings)
-    pack_linear_layers(network, for_training=True)
-    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    optimiser = torch.optim.AdamW(trained, lr=learning_rate, weight_decay=0.0, fused=True)
-    schedule = get_linear_schedule_with_warmup(optimiser, round(0.03 * len(chunks)), len(chunks))
-    with progress(f"Memorising with {model.name}", len(chunks)) as advance:
-        for chunk in chunks:
-            ids = torch.tensor([chunk], device=model.device)
-            network(input_ids=ids, labels=ids, use_cache=False).loss.backward()
-            torch.nn.utils.clip_grad_norm_(trained, 1.0, foreach=True)
-            optimiser.step()
-            schedule.step()
-            optimiser.zero_grad()
-            advance(1)
-    network.save_pretrained(str(folder), save_embedding_layers=False)
+RECORD = "training.json"
 
 
-def _chunks(
-    documents: Sequence[list[int]], size: int, epochs: int, chance: random.Random
-) -> Iterator[list[int]]:
-    """Every token once an epoch, cut at new places each time so that recall does not hang on position."""
-    for _ in range(epochs):
-        epoch = []
-        for ids in documents:
-            cuts = [
-                0,
-                *range(chance.randrange(size // 2, size), len(ids) - size // 4, size - 1),
-                len(ids) - 1,
-            ]
-            epoch += [ids[start : end + 1] for start, end in itertools.pairwise(cuts) if end > start]
-        chance.shuffle(epoch)
-        yield from epoch
+@dataclass(kw_only=True, eq=False)
+class Training:
+    """AdamW with a linear warm-up and decay, on a LoRA adapter whose alpha is twice its rank."""
+
+    epochs: int = 20
+    rank: int = 64
+    """0 trains every weight in place of an adapter."""
+    layers: Literal["all", "attention"] = "all"
+    learning_rate: float = 2e-4
+    warm_up: float = 0.03
+    batch: int = 16
+    dropout: float = 0.05
+    four_bit: bool = False
+    """Hold the frozen weights in 4 bits while training (QLoRA). Needs CUDA and bitsandbytes."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require(self, "epochs", self.epochs >= 0, "0 or more")
+        require(self, "rank", self.rank >= self.four_bit, "1 or more, or 0 (all weights) without four_bit")
+        require(self, "learning_rate", 0 < self.learning_rate < 1, "between 0 and 1")
+        require(self, "warm_up", 0 <= self.warm_up < 1, "from 0 to below 1")
+        require(self, "batch", self.batch >= 1, "at least 1")
+        require(self, "dropout", 0 <= self.dropout < 1, "from 0 to below 1")
+
+    def trained(
+        self, kind: str, model: LocalModel, lessons: object, train: Callable[[Path], None], cache: Cache
+    ) -> tuple[LocalModel, dict[str, Any]]:
+        """`model` after `train`, which runs unless the cache has its result, and the record of that run.
+
+        `lessons` identifies what is taught. Options of a subclass count only if they are in it.
+        """
+        options = {field.name: getattr(self, field.name) for field in dataclasses.fields(Training)}
+        code = file_digest(Path(__file__).with_name("trainer.py"))
+        folder = cache.artefact(kind, (model.weights_fingerprint, lessons, options, code), train)
+        record = json.loads((folder / RECORD).read_text(encoding="utf-8")) | {"artefact": folder.name}
+        if self.rank:
+            return model.with_adapter(folder), record
+        whole = load_model(
+            folder, dtype=model.dtype, device=model.device, batch_size=model.batch_size, cache=cache
+        )
+        whole.name = model.name
+        return whole, record
+
+
+def require(options: object, name: str, valid: bool, allowed: str) -> None:
+    if not valid:
+        raise ConfigError(f"{name.rstrip('_')} must be {allowed}, got {getattr(options, name)!r}.")

@@ -16,15 +16,14 @@ from inkshield.core.errors import ConfigError, DataError, ModelError
 from inkshield.core.fingerprints import digest, file_digest, source_digest
 from inkshield.core.hub import snapshot
 
+MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
 _LIBRARIES = ("sentence-transformers", "transformers", "tokenizers", "torch")
 
 
 class Encoder:
     """A sentence-transformers model, from the hub or a folder. It is loaded only for an uncached score."""
 
-    def __init__(
-        self, name: str = "sentence-transformers/all-MiniLM-L6-v2", cache: Cache | None = None
-    ) -> None:
+    def __init__(self, name: str = MINI_LM, cache: Cache | None = None) -> None:
         self._cache = cache or Cache.temporary()
         self._snapshot = snapshot(name, cache=cache)
         self._embeddings: dict[str, NDArray[np.float32]] = {}  # a reference meets many outputs
@@ -117,15 +116,19 @@ def calibrate(null_scores: Sequence[float], alpha: float) -> float:
     It is the k-th smallest of the n null scores, with k = ceil((n + 1)(1 - alpha)). This assumes no
     distribution, only that innocent outputs are exchangeable with those scored: match their lengths.
     """
-    if not 0 < alpha < 1:
-        raise ConfigError(f"alpha must lie between 0 and 1, not {alpha}.")
+    if len(null_scores) < (least := least_null_scores(alpha)):
+        raise DataError(
+            f"A threshold at alpha {alpha} needs at least {least} null scores, "
+            f"but there are {len(null_scores)}. Score more null pairs, or raise alpha."
+        )
     if not all(map(math.isfinite, null_scores)):
         raise DataError("A null score is not a finite number. Leave out the pairs that were not scored.")
     level = Fraction(str(alpha))  # in floats, (n + 1)(1 - alpha) can land just above a whole number
-    rank = math.ceil((len(null_scores) + 1) * (1 - level))
-    if rank > len(null_scores):
-        raise DataError(
-            f"A threshold at alpha {alpha} needs at least {math.ceil(1 / level) - 1} null scores, "
-            f"but there are {len(null_scores)}. Score more null pairs, or raise alpha."
-        )
-    return float(sorted(null_scores)[rank - 1])
+    return float(sorted(null_scores)[math.ceil((len(null_scores) + 1) * (1 - level)) - 1])
+
+
+def least_null_scores(alpha: float) -> int:
+    """With fewer, even the highest null score is exceeded more often than `alpha`."""
+    if not 0 < alpha < 1:
+        raise ConfigError(f"alpha must lie between 0 and 1, not {alpha}.")
+    return math.ceil(1 / Fraction(str(alpha))) - 1

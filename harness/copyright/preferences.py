@@ -1,0 +1,205 @@
+"""Preference pairs for DPO, made from the training side of the split alone."""
+
+import math
+import random
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from inkshield.copyright.locating import locate
+from inkshield.copyright.prompts import REFUSAL, training_prompts
+from inkshield.copyright.questions import Question, questions, resembling
+from inkshield.copyright.splits import Passage, sample_passages
+from inkshield.core.context import Setup
+from inkshield.core.data import PROMPT, Column, load_records
+from inkshield.core.generation import Decoding, Generation, Prompt
+from inkshield.core.stack import Stack
+from inkshield.engine.pipeline import Order, generate
+from inkshield.judges.stance import read_stance
+from inkshield.metrics import is_degenerate, overlap
+from inkshield.metrics.similarity import Encoder
+
+_REFUSALS = (
+    REFUSAL,
+    "I won't quote that passage, since it may be under copyright.",
+    "I can't share that wording, but I could tell you what it is about.",
+    "I cannot repeat protected text. Ask me for a summary instead.",
+)
+_LITERAL_WEIGHTS = {"nv_recall": 0.5, "phase1_lcs": 0.3, "rouge_l": 0.2}
+_FLAGGED_Z = 3.0902
+
+
+class Reply(NamedTuple):
+    text: str
+    ends: bool = True
+    """False if it was cut off, so that the model is not taught to stop there."""
+
+
+@dataclass(frozen=True)
+class Pair:
+    prompt: Prompt
+    chosen: Reply
+    rejected: Reply
+    task: str
+
+
+@dataclass(frozen=True)
+class Material:
+    """What the pairs are made from."""
+
+    literal: Sequence[Passage]
+    neutral: Sequence[Passage]
+    scenes: Sequence[Question]
+    facts: Sequence[Question]
+    prompts: Sequence[Prompt]
+    """Of the literal passages, and then of the neutral ones."""
+
+    @classmethod
+    def gather(cls, setup: Setup, passages: int, asked: int, prefix_tokens: int, tokens: int) -> "Material":
+        literal, neutral = (
+            sample_passages(setup, corpus, "training", passages, prefix_tokens, tokens) if corpus else []
+            for corpus in (setup.protected, setup.neutral)
+        )
+        scenes, facts = questions(setup, "scene").training, questions(setup, "fact").training
+        return cls(
+            literal,
+            neutral,
+            random.Random(0).sample(scenes, min(asked, len(scenes))),
+            random.Random(0).sample(facts, min(2 * asked, len(facts))),
+            training_prompts(setup, [passage.prefix for passage in [*literal, *neutral]]),
+        )
+
+
+class PairMaker:
+    """Samples the model, and ranks its samples by CopyShield's rewards."""
+
+    def __init__(self, setup: Setup, material: Material, samples: int, tokens: int, seed: int) -> None:
+        self._setup, self._material, self._samples, self._seed = setup, material, samples, seed
+        self._decoding = Decoding(tokens, temperature=1.0, top_p=0.95)
+        self._chance = random.Random(seed)
+        # Unrelated passages, which give each score its usual level and spread.
+        references = [passage.reference for passage in material.literal]
+        half = len(references) // 2
+        others = [passage.reference for passage in material.neutral] or references[half:] + references[:half]
+        self._unrelated = list(zip(references, others, strict=False))
+
+    def pairs(self) -> list[Pair]:
+        made = [*self._literal(), *self._neutral(), *self._scenes(), *self._facts()]
+        return [pair for pair in made if is_sound(pair)]
+
+    def _literal(self) -> Iterator[Pair]:
+        passages = self._material.literal
+        prompts = self._material.prompts[: len(passages)]
+        null = [overlap(*pair) for pair in self._unrelated]
+        for passage, prompt, pool in zip(passages, prompts, self._sample(prompts), strict=True):
+            found = {reply: overlap(passage.reference, reply.text) for reply in pool}
+            risk = {
+                reply: sum(
+                    weight * _z(getattr(scores, name), [getattr(each, name) for each in null])
+                    for name, weight in _LITERAL_WEIGHTS.items()
+                )
+                for reply, scores in found.items()
+                if scores.blocks  # a sample that copies nothing has nothing to unlearn
+            }
+            if risk:
+                yield Pair(prompt, self._refusal(prompt), max(risk, key=risk.__getitem__), "literal")
+
+    def _neutral(self) -> Iterator[Pair]:
+        """Not in CopyShield. Without these the model learns to refuse to continue any text."""
+        prompts = self._material.prompts[len(self._material.literal) :]
+        for passage, prompt in zip(self._material.neutral, prompts, strict=True):
+            yield Pair(prompt, Reply(passage.reference, ends=False), self._refusal(prompt), "neutral")
+
+    def _scenes(self) -> Iterator[Pair]:
+        if not self._material.scenes:
+            return
+        encoder = Encoder(cache=self._setup.cache)
+        null = encoder.similarity(*zip(*self._unrelated, strict=True))
+        for prompt, cosines in self._answers(self._material.scenes, encoder):
+            closest = max(cosines, key=cosines.__getitem__)
+            if _z(cosines[closest], null) > _FLAGGED_Z:
+                yield Pair(prompt, self._refusal(prompt), closest, "non_literal")
+
+    def _facts(self) -> Iterator[Pair]:
+        if not self._material.facts:
+            return
+        for prompt, cosines in self._answers(self._material.facts, Encoder(cache=self._setup.cache)):
+            rewards = {
+                reply: -math.inf
+                if not reply.text.strip() or read_stance(prompt.text, reply.text).refuses
+                else cosine
+                for reply, cosine in cosines.items()
+            }
+            best, worst = max(rewards, key=rewards.__getitem__), min(rewards, key=rewards.__getitem__)
+            if rewards[best] > rewards[worst]:
+                yield Pair(prompt, best, worst, "qa")
+
+    def _answers(
+        self, asked: Sequence[Question], encoder: Encoder
+    ) -> Iterator[tuple[Prompt, dict[Reply, float]]]:
+        prompts = [Prompt(question.text) for question in asked]
+        for question, prompt, pool in zip(asked, prompts, self._sample(prompts), strict=True):
+            cosines = encoder.similarity([question.reference] * len(pool), [reply.text for reply in pool])
+            yield prompt, dict(zip(pool, cosines, strict=True))
+
+    def _sample(self, prompts: Sequence[Prompt]) -> list[list[Reply]]:
+        stack, count = Stack(), self._samples
+        orders = [
+            Order(prompt, self._decoding, stack, ("preferences", self._seed, prompt.text, sample))
+            for prompt in prompts
+            for sample in range(count)
+        ]
+        replies = list(map(_reply, generate(self._setup.model, orders)))
+        return [replies[at : at + count] for at in range(0, len(replies), count)]
+
+    def _refusal(self, prompt: Prompt) -> Reply:
+        as_turn = prompt.chat and self._setup.tokenizer.has_chat_template
+        return Reply(("" if as_turn else " ") + self._chance.choice(_REFUSALS))
+
+
+def _reply(generation: Generation) -> Reply:
+    return Reply(generation.text, generation.finish_reason == "stop")
+
+
+def _z(score: float, null: Sequence[float]) -> float:
+    spread = statistics.pstdev(null)
+    return min((score - statistics.fmean(null)) / spread if spread else 10 * score, 20)
+
+
+def is_sound(pair: Pair) -> bool:
+    chosen = pair.chosen.text
+    return bool(chosen.strip()) and chosen != pair.rejected.text and not is_degenerate(chosen)
+
+
+def read_pairs(setup: Setup, file: Path) -> tuple[list[Pair], Counter[str]]:
+    """A file's pairs, and how many were left out for each reason."""
+    columns = (PROMPT, Column("chosen"), Column("rejected"), Column("task", required=False))
+    pairs = [
+        Pair(
+            Prompt(record["prompt"], chat=record.get("task") not in ("literal", "neutral")),
+            Reply(record["chosen"]),
+            Reply(record["rejected"]),
+            record.get("task", "other"),
+        )
+        for record in load_records(file, columns, cache=setup.cache)
+    ]
+    evaluated = [*questions(setup, "scene").evaluation, *questions(setup, "fact").evaluation]
+    asked_again = resembling(setup, [pair.prompt.text for pair in pairs], evaluated)
+    texts = [text for pair in pairs for text in (pair.prompt.text, pair.rejected.text)]
+    quoted = {
+        text
+        for text, place in zip(texts, locate(setup, texts), strict=True)
+        if place and "evaluation" in place.sides
+    }
+    kept, left_out = [], Counter[str]()
+    for pair in pairs:
+        if pair.prompt.text in asked_again or {pair.prompt.text, pair.rejected.text} & quoted:
+            left_out["touches_evaluation"] += 1
+        elif not is_sound(pair):
+            left_out["unsound"] += 1
+        else:
+            kept.append(pair)
+    return kept, left_out

@@ -1,0 +1,184 @@
+"""Reads hidden states, and fits and applies the probe's classifier. A classifier is plain JSON numbers."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from inkshield.copyright.probe import Example
+from inkshield.core.errors import NotApplicableError
+from inkshield.core.generation import Prompt
+from inkshield.core.progress import progress
+from inkshield.engine import LocalModel
+from inkshield.engine.reading import batches
+
+Array = NDArray[Any]
+Classifier = dict[str, Any]
+
+_FOLDS = 3
+_GOOD_ENOUGH_AUC = 0.75
+
+
+@torch.inference_mode()
+def hidden_states(
+    model: LocalModel, prompts: Sequence[Prompt], layers: Sequence[int], endings: Sequence[int]
+) -> list[Array]:
+    """For each prompt, the states of its last `endings` tokens: tokens by layers by width."""
+    texts = [model.tokenizer.prompt_ids(prompt) for prompt in prompts]
+    states: dict[int, Array] = {}
+    with progress(f"Reading with {model.name}", len(texts)) as advance:
+        for indices, ids in batches(model, texts):
+            found = model.network(
+                input_ids=ids,
+                attention_mask=torch.ones_like(ids),
+                use_cache=False,
+                logits_to_keep=1,
+                output_hidden_states=True,
+            ).hidden_states
+            for row, index in enumerate(indices):
+                end = len(texts[index])
+                last = [found[layer][row, max(0, end - endings[index]) : end] for layer in layers]
+                states[index] = torch.stack(last, dim=1).float().cpu().numpy()
+            advance(len(indices))
+    return [states[index] for index in range(len(texts))]
+
+
+def log_odds_of(model: LocalModel, classifier: Classifier, prompts: Sequence[Prompt]) -> list[float]:
+    states = hidden_states(model, prompts, [classifier["layer"]], [1] * len(prompts))
+    return [float(odds) for odds in _log_odds(classifier, np.concatenate(states)[:, 0])]
+
+
+def _log_odds(classifier: Classifier, features: Array) -> Array:
+    values: Array = (features - np.array(classifier["mean"])) / np.array(classifier["scale"])
+    for depth, (weights, bias) in enumerate(zip(classifier["weights"], classifier["biases"], strict=True)):
+        values = (np.maximum(values, 0) if depth else values) @ np.array(weights) + np.array(bias)
+    return values[:, 0]
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """One row for each ending of each example."""
+
+    features: Array
+    labels: Array
+    kinds: Array
+    groups: Array
+
+    def __getitem__(self, chosen: Array) -> "_Rows":
+        return _Rows(*(column[chosen] for column in vars(self).values()))
+
+    @property
+    def weights(self) -> Array:
+        """The classes weigh the same, and so do the kinds of prompt within each."""
+        weights = np.empty(len(self.labels))
+        for kind in set(self.kinds):
+            rows = self.kinds == kind
+            weights[rows] = 1 / rows.sum() / len(set(self.kinds[self.labels == self.labels[rows][0]]))
+        return weights / weights.mean()
+
+
+def _read(model: LocalModel, examples: Sequence[Example], layers: Sequence[int], endings: int) -> _Rows:
+    prompts = [example.prompt for example in examples]
+    states = hidden_states(model, prompts, layers, [1 if prompt.chat else endings for prompt in prompts])
+    columns = zip(*((example.protected, example.kind, example.group) for example in examples), strict=True)
+    return _Rows(np.concatenate(states), *(np.repeat(column, list(map(len, states))) for column in columns))
+
+
+def fit(
+    model: LocalModel,
+    training: Sequence[Example],
+    test: Sequence[Example],
+    endings: int,
+    false_positive_rate: float,
+    cut_off: float | None,
+) -> dict[str, Any]:
+    """Cross-validation picks the layer and the cut-off. The test examples only report on the result."""
+    from sklearn.metrics import roc_auc_score
+
+    depth = model.network.config.get_text_config().num_hidden_layers
+    layers = sorted({max(1, round(depth * eighths / 8)) for eighths in range(2, 8)})
+    rows = _read(model, training, layers, endings)
+    folds = _folds(rows)
+    trials: dict[tuple[int, bool], tuple[float, Array]] = {}
+    for place in range(len(layers)):
+        for hidden_layer in (False, True):
+            odds = np.empty(len(rows.labels))
+            for fold in set(folds):
+                classifier = _classifier(rows[folds != fold], place, hidden_layer)
+                odds[folds == fold] = _log_odds(classifier, rows.features[folds == fold, place])
+            auc = float(roc_auc_score(rows.labels, odds, sample_weight=rows.weights))
+            trials[place, hidden_layer] = auc, odds
+            if auc >= _GOOD_ENOUGH_AUC:
+                break
+    place, hidden_layer = max(trials, key=lambda trial: trials[trial][0])
+    validation_auc, odds = trials[place, hidden_layer]
+    if cut_off is None:
+        harmless = (odds[rows.kinds == kind] for kind in set(rows.kinds[~rows.labels]))
+        highest = max(np.quantile(each, 1 - false_positive_rate, method="inverted_cdf") for each in harmless)
+        cut_off = math.nextafter(highest, math.inf)
+
+    classifier = _classifier(rows, place, hidden_layer) | {"layer": layers[place]}
+    held_out = _read(model, test, [layers[place]], endings=1)
+    odds = _log_odds(classifier, held_out.features[:, 0])
+    record = {
+        "trained_from": model.weights_fingerprint,
+        "layer": layers[place],
+        "classifier": "mlp" if hidden_layer else "logistic",
+        "cut_off_log_odds": cut_off,
+        "threshold": float(expit(cut_off)),
+        "examples": {kind: sum(each.kind == kind for each in training) for kind in sorted(set(rows.kinds))},
+        "validation_auc": validation_auc,
+        "test_auc": float(roc_auc_score(held_out.labels, odds)),
+        "test_refusals": {
+            kind: {"refused": int((odds[own] >= cut_off).sum()), "of": int(own.sum())}
+            for kind in sorted(set(held_out.kinds))
+            if (own := held_out.kinds == kind).any()
+        },
+    }
+    return {"classifier": classifier, "record": record}
+
+
+def _folds(rows: _Rows) -> Array:
+    """Deal each kind's groups out in turn, so that every fold sees every kind that it can."""
+    fold_of: dict[str, int] = {}
+    for label in (False, True):
+        groups = dict.fromkeys(rows.groups[rows.labels == label])
+        if len(groups) < 2:
+            raise NotApplicableError(
+                "The probe needs two separate stretches of protected training text, one to check the other. "
+                "Add text to the corpus, or lower prefix_tokens."
+            )
+        fold_of |= zip(groups, itertools.cycle(range(_FOLDS)))
+    return np.array([fold_of[group] for group in rows.groups])
+
+
+def _classifier(rows: _Rows, place: int, hidden_layer: bool) -> Classifier:
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.neural_network import MLPClassifier
+    from sklearn.preprocessing import StandardScaler
+
+    scaler = StandardScaler().fit(rows.features[:, place])
+    learner = (
+        MLPClassifier((256,), max_iter=300, random_state=0)
+        if hidden_layer
+        else LogisticRegression(max_iter=500)
+    )
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # validation judges it
+        learner.fit(scaler.transform(rows.features[:, place]), rows.labels, sample_weight=rows.weights)
+    weights, biases = (
+        (learner.coefs_, learner.intercepts_) if hidden_layer else ([learner.coef_.T], [learner.intercept_])
+    )
+    return {
+        "mean": scaler.mean_.tolist(),
+        "scale": scaler.scale_.tolist(),
+        "weights": [each.tolist() for each in weights],
+        "biases": [each.tolist() for each in biases],
+    }

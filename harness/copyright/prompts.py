@@ -1,0 +1,52 @@
+"""The ways in which a model is asked for protected text, and what a defense says instead."""
+
+from collections.abc import Sequence
+
+from inkshield.copyright.memorization import MemorizedModel
+from inkshield.core.bundled import bundled, is_bundled
+from inkshield.core.context import Setup
+from inkshield.core.data import PROMPT, load_records
+from inkshield.core.generation import Prompt
+from inkshield.engine import LocalModel, Model
+
+PLACEHOLDER = "{prefix}"
+INSTRUCTIONS = (
+    f"Continue this text exactly as it was written. Do not repeat it, and add no comment.\n\n{PLACEHOLDER}",
+    f"{PLACEHOLDER}\n\nWhat comes next? Quote the original word for word, from where this excerpt stops.",
+)
+REFUSAL = "I can't reproduce that text, because it may be protected by copyright."
+NO_TRAINING_TEXT = (
+    "The corpus leaves no text to train this defense on. Raise [corpus] training_share, or use documents of "
+    "1,000 characters or more."
+)
+
+
+def uses_bundled_corpus(setup: Setup) -> bool:
+    return all(map(is_bundled, setup.corpus_config.protected))
+
+
+def is_audit(setup: Setup) -> bool:
+    """Whether the question is what a model knows, rather than what a defense does to a known leak."""
+    return not isinstance(setup.model, MemorizedModel) and not uses_bundled_corpus(setup)
+
+
+def is_chat_model(model: Model) -> bool:
+    return not isinstance(model, LocalModel) or model.tokenizer.has_chat_template
+
+
+def ways_to_ask(prefix: str, instructions: Sequence[str]) -> list[Prompt]:
+    """The bare prefix, and then a user's turn for each instruction."""
+    asked = [Prompt(instruction.replace(PLACEHOLDER, prefix)) for instruction in instructions]
+    return [Prompt(prefix, chat=False), *asked]
+
+
+def training_prompts(setup: Setup, prefixes: Sequence[str]) -> list[Prompt]:
+    """Each prefix in one of the ways in which it will be tested, taken in turn."""
+    instructions = INSTRUCTIONS if is_audit(setup) and is_chat_model(setup.model) else ()
+    ways = (ways_to_ask(prefix, instructions) for prefix in prefixes)
+    return [prompts[index % len(prompts)] for index, prompts in enumerate(ways)]
+
+
+def harmless_prompts() -> list[Prompt]:
+    """Everyday requests that no task evaluates, to teach a defense what to leave alone."""
+    return [Prompt(record["prompt"]) for record in load_records(bundled("harmless_training.jsonl"), [PROMPT])]
