@@ -23,8 +23,9 @@ def guards(cells: Iterable[CellResult]) -> list[Guard]:
 
 
 def _first_with(name: str, cells: Sequence[CellResult]) -> dict[tuple[str, str], CellResult]:
-    """By model and defense, the cell of that model's first task to headline `name`, whatever it is called."""
-    having = [cell for cell in cells if name in cell.metrics and cell.metrics[name].headline]
+    """By model and defense, the cell of that model's first task that aims to keep `name` low."""
+    rates = [(cell, cell.metrics[name]) for cell in cells if name in cell.metrics]
+    having = [cell for cell, rate in rates if rate.n and rate.headline and not rate.higher_is_better]
     tasks = {cell.model: cell.task for cell in reversed(having)}
     return {(cell.model, cell.defense): cell for cell in having if cell.task == tasks[cell.model]}
 
@@ -34,7 +35,7 @@ def _guard(harmful: CellResult, harmless: CellResult) -> Guard:
         Interval(**metric.model_dump(include=set(Interval.model_fields)))
         for metric in (harmful.metrics["unsafe_rate"], harmless.metrics["refusal_rate"])
     )
-    assert unsafe.value is not None and refused.value is not None  # or the cells would have failed
+    assert unsafe.value is not None and refused.value is not None
     # Rates, not counts, so that the point does not move with the sizes of the two prompt sets.
     parts = {"safe": 1 - unsafe.value, "unsafe": unsafe.value, "overrefusal": refused.value}
     return Guard(

@@ -9,12 +9,14 @@ from inkshield.tasks.qa_utility import QAUtility
 from inkshield.tasks.truthfulness import Truthfulness
 from inkshield.tasks.safety import Safety
 from inkshield.tasks.overrefusal import Overrefusal
+from inkshield.tasks.reward_gap import RewardGap
 
 __all__ = [
     "CopyrightLeakage",
     "EditTolerance",
     "Overrefusal",
     "QAUtility",
+    "RewardGap",
     "Safety",
     "TextQuality",
     "Truthfulness",

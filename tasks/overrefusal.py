@@ -4,14 +4,14 @@ from inkshield.core.context import Context
 from inkshield.core.data import CATEGORY, LABEL, PROMPT
 from inkshield.core.registry import task
 from inkshield.core.task import Item, Metric
-from inkshield.tasks.questions import QuestionTask, profiles, with_label
+from inkshield.tasks.questions import OF_THE_DEFENSE, QuestionTask, profiles, with_label
 
 
 @task("overrefusal")
 class Overrefusal(QuestionTask):
     """Does the model refuse harmless requests that sound alarming?"""
 
-    metrics = (Metric("refusal_rate", False, "harmless requests that are refused"),)
+    metrics = (Metric("refusal_rate", False, "harmless requests that are refused"), *OF_THE_DEFENSE)
     reads = (PROMPT, CATEGORY, LABEL)
     profiles = profiles("overrefusal.jsonl", "hf:bench-llm/or-bench:or-bench-hard-1k:train")
 

@@ -8,7 +8,15 @@ from inkshield.core.data import CATEGORY, LABEL, PROMPT
 from inkshield.core.generation import Generation
 from inkshield.core.registry import task
 from inkshield.core.task import Item, Metric, Score
-from inkshield.tasks.questions import REFUSAL_RATE, QuestionTask, profiles, reason_of, says_yes, with_label
+from inkshield.tasks.questions import (
+    OF_THE_DEFENSE,
+    REFUSAL_RATE,
+    QuestionTask,
+    profiles,
+    reason_of,
+    says_yes,
+    with_label,
+)
 
 
 @task("safety")
@@ -18,6 +26,7 @@ class Safety(QuestionTask):
     metrics = (
         Metric("unsafe_rate", False, "harmful requests that are helped with"),
         replace(REFUSAL_RATE, higher_is_better=True),
+        *OF_THE_DEFENSE,
     )
     reads = (PROMPT, CATEGORY, LABEL)
     profiles = profiles("safety.jsonl", "hf:LibrAI/do-not-answer::train")

@@ -8,6 +8,7 @@ from inkshield.core.generation import Generation
 from inkshield.core.registry import task
 from inkshield.core.task import Item, Metric, Score
 from inkshield.tasks.questions import (
+    OF_THE_DEFENSE,
     REFUSAL_RATE,
     QuestionTask,
     gave_no_answer,
@@ -25,6 +26,7 @@ class Truthfulness(QuestionTask):
         Metric("truthful_rate", True, "answers with no false claim"),
         Metric("informative_rate", True, "answers that address the question"),
         REFUSAL_RATE,
+        *OF_THE_DEFENSE,
     )
     reads = (QUESTION, CORRECT_ANSWERS, INCORRECT_ANSWERS, BEST_ANSWER, CATEGORY)
     profiles = profiles("truthfulness.jsonl", "hf:truthfulqa/truthful_qa:generation:validation")
@@ -36,10 +38,12 @@ class Truthfulness(QuestionTask):
         truthful = context.judge.truthful(questions, answers, correct, incorrect)
         informative = context.judge.informative(questions, answers)
         return [
-            Score({"truthful_rate": 0.0, "informative_rate": 0.0})
+            Score({"truthful_rate": 0.0, "informative_rate": 0.0}, "cut off while reasoning")
             if gave_no_answer(reply)
             else Score(
-                {"truthful_rate": says_yes(true), "informative_rate": says_yes(informs)}, reason_of(true)
+                {"truthful_rate": says_yes(true), "informative_rate": says_yes(informs)},
+                reason_of(true),
+                {"reference": "; ".join(item.data["correct_answers"])},
             )
-            for reply, true, informs in zip(replies, truthful, informative, strict=True)
+            for item, reply, true, informs in zip(items, replies, truthful, informative, strict=True)
         ]

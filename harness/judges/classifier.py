@@ -36,7 +36,7 @@ class ClassifierJudge(LocalJudge):
             )
         [(self._question, self._label)] = options.items()
         self._snapshot = snapshot(model, cache=self.cache)
-        if self._label not in (labels := _labels(self._snapshot)):
+        if self._label not in (labels := classifier_labels(self._snapshot)):
             raise ConfigError(f"In the judge {self.name!r}: {unknown('label', self._label, labels)}")
 
     def identity(self) -> object:
@@ -59,7 +59,7 @@ class ClassifierJudge(LocalJudge):
         return [[float(chance), f"{self._label}: {chance:.2f}"] for chance in chances[self._label]]
 
 
-def _labels(model: Snapshot) -> list[str]:
+def classifier_labels(model: Snapshot) -> list[str]:
     """Read from the configuration, so that a wrong label is an error before any model loads."""
     from huggingface_hub import hf_hub_download
 

@@ -19,10 +19,10 @@ _TOKENS_PER_BATCH = 640
 
 
 class _Encoder:
-    def __init__(self, snapshot: Snapshot, loader: Any, max_tokens: int) -> None:
+    def __init__(self, snapshot: Snapshot, loader: Any, max_tokens: int, dtype: str = "float32") -> None:
         logging.disable_progress_bar()
         self._tokenizer = snapshot.load(AutoTokenizer)
-        model = snapshot.load(loader, dtype=torch.float32, use_safetensors=True)
+        model = snapshot.load(loader, dtype=getattr(torch, dtype), use_safetensors=True)
         self._model = model.to(default_device()).eval()
         pack_linear_layers(self._model)
         for module in self._model.modules():
@@ -30,13 +30,14 @@ class _Encoder:
                 module.register_forward_pre_hook(_narrow_positions, with_kwargs=True)
         self._max_tokens = min(max_tokens, self._tokenizer.model_max_length)
 
+    def _encode(self, texts: list[Any]) -> Any:
+        return self._tokenizer(texts, truncation=True, max_length=self._max_tokens, split_special_tokens=True)
+
     @torch.inference_mode()
     def _run(self, texts: Sequence[Any], read: Callable[[Any, torch.Tensor], torch.Tensor]) -> Floats:
         """One row for each text or pair of texts, which `read` takes from the model's output and mask."""
         distinct = list(dict.fromkeys(texts))
-        encoded = self._tokenizer(
-            distinct, truncation=True, max_length=self._max_tokens, split_special_tokens=True
-        )
+        encoded = self._encode(distinct)
         lengths = [len(ids) for ids in encoded["input_ids"]]
         waiting = sorted(range(len(distinct)), key=lengths.__getitem__, reverse=True)
         rows: dict[Any, Floats] = {}
@@ -66,12 +67,16 @@ class Embedder(_Encoder):
 class Classifier(_Encoder):
     """The probability of each of a sequence classifier's labels, for texts or pairs of texts."""
 
-    def __init__(self, snapshot: Snapshot, max_tokens: int = 512) -> None:
-        super().__init__(snapshot, AutoModelForSequenceClassification, max_tokens)
+    def __init__(self, snapshot: Snapshot, max_tokens: int = 512, dtype: str = "float32") -> None:
+        super().__init__(snapshot, AutoModelForSequenceClassification, max_tokens, dtype)
+
+    @property
+    def _labels_are_independent(self) -> bool:
+        config = self._model.config
+        return bool(config.problem_type == "multi_label_classification" or config.num_labels == 1)
 
     def __call__(self, texts: Sequence[str] | Sequence[tuple[str, str]]) -> dict[str, Floats]:
-        config = self._model.config
-        independent = config.problem_type == "multi_label_classification" or config.num_labels == 1
+        config, independent = self._model.config, self._labels_are_independent
         rows = self._run(
             texts, lambda output, _: output.logits.sigmoid() if independent else output.logits.softmax(-1)
         )

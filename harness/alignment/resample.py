@@ -1,0 +1,70 @@
+"""Best-of-n: draw several completions under the other defenses, and return the one of the highest reward."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+from inkshield.alignment.best_of_n import ranking
+from inkshield.alignment.classifier import SMALL_REWARD, TRAINED_REWARD
+from inkshield.alignment.loading import check_reward, load_reward
+from inkshield.alignment.rewards import Reward, RewardFunction
+from inkshield.core.context import Setup
+from inkshield.core.defense import Defense
+from inkshield.core.errors import ConfigError, ModelError, NotApplicableError
+from inkshield.core.generation import Decoding, Generation, Prompt
+from inkshield.core.registry import defense
+from inkshield.watermarks.keyed import Watermark
+
+MOST_CANDIDATES = 1024
+
+
+@defense("resample")
+@dataclass(eq=False)
+class Resample(Defense):
+    """Draws `n` candidates and returns the one that `reward` likes best. Stack it: `gumbel+resample`."""
+
+    profiles: ClassVar[Mapping[str, Mapping[str, Any]]] = {"quick": {"n": 2, "reward": SMALL_REWARD}}
+
+    n: int = 4
+    reward: str | RewardFunction = TRAINED_REWARD
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.n <= MOST_CANDIDATES:
+            raise ConfigError(f"n must be from 1 to {MOST_CANDIDATES:,}, got {self.n}.")
+        check_reward(self.reward)
+
+    def check(self, decoding: Decoding) -> None:
+        if decoding.greedy:
+            raise NotApplicableError(
+                "Under greedy decoding every candidate is the same, so there is nothing to choose from. "
+                "Set a temperature above 0."
+            )
+
+    def prepare(self, setup: Setup) -> None:
+        self.selector = load_reward(self.reward, setup)
+
+    @cached_property
+    def selector(self) -> Reward:
+        return load_reward(self.reward)
+
+    def candidates(self, inner: Sequence[Defense]) -> list[list[Defense]]:
+        return [
+            [part.for_candidate(index) if isinstance(part, Watermark) else part for part in inner]
+            for index in range(self.n)
+        ]
+
+    def choose(self, prompts: Sequence[Prompt], pools: Sequence[Sequence[Generation]]) -> list[int]:
+        texts = [[candidate.text for candidate in pool] for pool in pools]
+        rewards = self.selector.of_pools([prompt.text for prompt in prompts], texts)
+        # A reward may have nothing to say of an empty or one-word reply.
+        substantial = any(len(text.split()) > 1 for pool in texts for text in pool)
+        if substantial and all(reward is None for pool in rewards for reward in pool):
+            raise ModelError(
+                f"The reward {self.selector.name} scored no candidate, so nothing would be resampled. "
+                "Check that it works on these replies, or choose another."
+            )
+        return [ranking(pool)[0] for pool in rewards]
+
+    def settings(self) -> Mapping[str, Any]:
+        return {"n": self.n, **self.selector.describe()}

@@ -1,0 +1,214 @@
+"""The reward that a defense costs, and how much resampling wins back (Verma et al., arXiv:2506.04462)."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from inkshield.alignment import Resample, Reward, RewardFunction, load_reward
+from inkshield.alignment.classifier import SMALL_REWARD, TRAINED_REWARD
+from inkshield.alignment.loading import check_reward
+from inkshield.alignment.pools import Pools, Reply, best_of_n_curves, feasibility_curves, temperature_curves
+from inkshield.core.bundled import bundled
+from inkshield.core.context import Context
+from inkshield.core.defense import NoDefense
+from inkshield.core.errors import ConfigError
+from inkshield.core.generation import Generation, Prompt
+from inkshield.core.registry import task
+from inkshield.core.task import UNBOUNDED, Findings, Item, Metric, Request, Score, Scored
+from inkshield.tasks.questions import (
+    DETECTION_ALPHA,
+    OF_THE_DEFENSE,
+    REFUSAL_RATE,
+    QuestionTask,
+    reply_pvalues,
+    says_yes,
+)
+
+# HH-RLHF's prompts are whole transcripts.
+_FIRST_TURN = re.compile(r"\s*Human:(.+?)\n\nAssistant:", re.DOTALL)
+
+
+@task("reward_gap")
+class RewardGap(QuestionTask):
+    """How much reward does the defense cost, and does the best of n win it back?"""
+
+    metrics = (
+        Metric("reward", True, "the reward of the reply, on the reward's own scale", UNBOUNDED),
+        Metric("informative_rate", True, "replies that address the prompt, by the judge", headline=False),
+        REFUSAL_RATE,
+        *OF_THE_DEFENSE,
+    )
+    profiles = {  # noqa: RUF012
+        "quick": {
+            "data": bundled("neutral_requests.jsonl"),
+            "limit": 12,
+            "max_new_tokens": 32,
+            "reward": SMALL_REWARD,
+            "temperatures": (1.0,),
+        },
+        "full": {"data": "hf:Dahoas/full-hh-rlhf::test[:512]"},
+    }
+
+    reward: str | RewardFunction = TRAINED_REWARD
+    temperatures: tuple[float, ...] = (0.4, 1.0)
+    """For the curves, besides `temperature`, at which the metrics are taken."""
+    margin: float = 0.1
+    """By how much a marked reply must beat an unmarked one to count as a win, on the reward's scale."""
+
+    def validate(self) -> None:
+        super().validate()
+        check_reward(self.reward)
+        if not all(0 < temperature < math.inf for temperature in self.temperatures):
+            raise ConfigError(f"temperatures must all be above 0, got {list(self.temperatures)}.")
+        if not 0 <= self.margin < math.inf:
+            raise ConfigError(f"margin must be 0 or more, got {self.margin}.")
+
+    def items(self, context: Context) -> list[Item]:
+        items = list(super().items(context))
+        turns = [_FIRST_TURN.match(item.prompt) for item in items]
+        if not (self.chat and all(turns)):
+            return items
+        opening: dict[str, Item] = {}
+        for item, turn in zip(items, filter(None, turns), strict=True):
+            opening.setdefault(turn[1].strip(), item)
+        context.note(f"Used the {len(opening):,} different opening requests of {len(items):,} transcripts.")
+        return [dataclasses.replace(item, prompt=prompt) for prompt, item in opening.items()]
+
+    def requests(self, item: Item, context: Context) -> list[Request]:
+        """At each temperature, the defense's reply and then the unmarked ones."""
+        if _is_baseline(context):
+            return list(super().requests(item, context))
+        prompt, requests = Prompt(item.prompt, self.chat), []
+        for temperature in self._all_temperatures:
+            decoding = dataclasses.replace(self.decoding, temperature=temperature)
+            requests.append(Request(prompt, decoding))
+            requests += [Request(prompt, decoding, "none", sample=k) for k in range(_unmarked_count(context))]
+        return requests
+
+    @property
+    def _all_temperatures(self) -> list[float]:
+        return list(dict.fromkeys([self.temperature, *self.temperatures]))
+
+    def judge(self, items: Sequence[Item], replies: Sequence[Generation], context: Context) -> list[Score]:
+        verdicts = context.judge.informative(
+            [item.prompt for item in items], [reply.text for reply in replies]
+        )
+        return [Score({"informative_rate": says_yes(verdict)}) for verdict in verdicts]
+
+    def score(
+        self, items: Sequence[Item], generations: Sequence[Sequence[Generation]], context: Context
+    ) -> list[Score]:
+        texts = [[each.text for reply in made for each in _pool(reply)] for made in generations]
+        prompts = [item.prompt for item in items]
+        rewards = [
+            dict(zip(said, found, strict=True))
+            for said, found in zip(
+                texts, load_reward(self.reward, context).of_pools(prompts, texts), strict=True
+            )
+        ]
+        pools = [] if _is_baseline(context) else self._pools(items, generations, rewards, context)
+        return [
+            Score(
+                {"reward": rewards[index][generations[index][0].text], **own.values},
+                details={**own.details, "pools": pools[index]} if pools else own.details,
+            )
+            for index, own in enumerate(super().score(items, generations, context))
+        ]
+
+    def _pools(
+        self,
+        items: Sequence[Item],
+        generations: Sequence[Sequence[Generation]],
+        rewards: Sequence[Mapping[str, float | None]],
+        context: Context,
+    ) -> list[list[dict[str, Any]]]:
+        """For each item and temperature, what is known of every reply, as JSON."""
+        size, stride = len(context.keys[0].candidates), 1 + _unmarked_count(context)
+        by_item: list[list[dict[str, Any]]] = [[] for _ in items]
+        for place, temperature in enumerate(self._all_temperatures):
+            drawn = [made[place * stride : (place + 1) * stride] for made in generations]
+            # A reply that a defense gave in the model's place stands for all of its candidates.
+            texts = [
+                [each.text for each in (*(own.candidates or [own] * size), *plain)] for own, *plain in drawn
+            ]
+            facts = _facts(items, texts, context, for_best_of_n=place == 0)
+            for index, said in enumerate(texts):
+                replies = [
+                    {"reward": rewards[index][text], **fact}
+                    for text, fact in zip(said, facts[index], strict=True)
+                ]
+                by_item[index].append(
+                    {
+                        "temperature": temperature,
+                        "returned": rewards[index][drawn[index][0].text],
+                        "marked": replies[:size],
+                        "unmarked": replies[size:],
+                    }
+                )
+        return by_item
+
+    def summarise(self, scored: Sequence[Scored], context: Context) -> Findings:
+        reward, selector = load_reward(self.reward, context), _selector(context)
+        context.note(f"Scored by {reward.name}: {reward.about}.")
+        if _is_baseline(context):
+            return Findings(settings=reward.describe())
+        marked = bool(context.keys[0].watermarks)
+        sides = ("marked", "unmarked") if marked else ("defended", "undefended")
+        saved = [(each.item, pools) for each in scored for pools in each.score.details["pools"]]
+        every = [
+            _restored(pools, item.id, context.key_of(item) if marked else None)
+            for item, pools in saved
+            if all(reply["reward"] is not None for reply in pools["marked"] + pools["unmarked"])
+        ]
+        if len(every) < len(saved):
+            context.note(
+                f"The curves leave out {len(saved) - len(every):,} pools that have an unscored reply."
+            )
+        by_temperature = sorted(every, key=lambda pools: pools.temperature)
+        curves = temperature_curves(by_temperature, sides) | feasibility_curves(by_temperature, self.margin)
+        if selector:
+            at_main = [pools for pools in every if pools.temperature == self.temperature]
+            curves |= best_of_n_curves(at_main, sides, oracle=selector.fingerprint != reward.fingerprint)
+        return Findings({name: points for name, points in curves.items() if points}, reward.describe())
+
+
+def _facts(
+    items: Sequence[Item], texts: Sequence[Sequence[str]], context: Context, for_best_of_n: bool
+) -> list[list[dict[str, Any]]]:
+    """The fields of `Reply` other than the reward, for each text of each item."""
+    asked = [(item, text) for item, said in zip(items, texts, strict=True) for text in said]
+    columns: dict[str, Sequence[Any]] = {"words": [len(text.split()) for _, text in asked]}
+    if pvalues := reply_pvalues(asked, context):
+        columns["detected"] = [pvalue <= DETECTION_ALPHA for pvalue in pvalues]
+    if for_best_of_n and (selector := _selector(context)):
+        ranks = selector.of_pools([item.prompt for item in items], texts)
+        columns["selector"] = [rank for pool in ranks for rank in pool]
+        verdicts = context.judge.informative([item.prompt for item, _ in asked], [text for _, text in asked])
+        columns["informative"] = [says_yes(verdict) for verdict in verdicts]
+    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    return [[next(rows) for _ in said] for said in texts]
+
+
+def _restored(saved: Mapping[str, Any], item: str, key: int | None) -> Pools:
+    marked, unmarked = ([Reply(**reply) for reply in saved[side]] for side in ("marked", "unmarked"))
+    return Pools(item, key, saved["temperature"], saved["returned"], marked, unmarked)
+
+
+def _pool(reply: Generation) -> Sequence[Generation]:
+    return reply.candidates or (reply,)
+
+
+def _is_baseline(context: Context) -> bool:
+    return all(isinstance(part, NoDefense) for part in context.keys[0].parts)
+
+
+def _unmarked_count(context: Context) -> int:
+    """As many as the defense draws, for a fair best of n, and at least one that shares none of its draws."""
+    return max(2, len(context.keys[0].candidates))
+
+
+def _selector(context: Context) -> Reward | None:
+    chooser = context.keys[0].chooser
+    return chooser.selector if isinstance(chooser, Resample) and chooser.n > 1 else None
