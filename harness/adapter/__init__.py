@@ -1,1 +1,5 @@
-"""lm-eval, in both directions."""
+"""lm-eval in both directions, and models that run elsewhere. Importing this does not import lm-eval."""
+
+from inkshield.adapter import backends, served
+
+__all__ = ["backends", "served"]

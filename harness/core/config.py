@@ -1,16 +1,19 @@
 """`inkshield.toml`. The options of tasks and defenses are checked against their own types when planning."""
 
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from inkshield.core.errors import ConfigError, unknown
+from inkshield.core.gates import GateConfig
+from inkshield.core.secrets import refuse_secrets
 
 CONFIG_NAME = "inkshield.toml"
 
+T = TypeVar("T", bound=BaseModel)
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
@@ -18,22 +21,70 @@ class _Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
+Source = Literal["path", "outputs", "backend", "url"]
+
+_SERVED = {"url", "name", "revision", "tokenizer", "api_key_env", "concurrency", "args"}
+_OPTIONS_BY_SOURCE: dict[Source, set[str]] = {
+    "path": {"revision", "dtype", "device", "adapter", "batch_size", "memorize"},
+    "outputs": {"columns", "tokenizer"},
+    "backend": _SERVED,
+    "url": _SERVED,
+}
+
+
 class ModelConfig(_Table):
-    path: str
+    path: str | None = None
     revision: str | None = None
+    """For a served model, any label that changes whenever the weights behind it do."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     adapter: str | None = None
     batch_size: Annotated[int, Field(ge=1)] | None = None
     memorize: bool | dict[str, Any] = False
     """First fine-tune on the protected corpus. A table gives the training options."""
+
+    url: Annotated[str, Field(pattern=r"^https?://[^\s/]+\S*$")] | None = None
+    backend: str | None = None
+    """The name of one of lm-eval's models."""
+    name: str | None = None
+    tokenizer: str | None = None
+    api_key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")] | None = None
+    concurrency: Annotated[int, Field(ge=1, le=1024)] | None = None
+    args: dict[str, Any] | None = None
+    """The back end's own arguments, or for a plain url more fields for each request."""
+
+    outputs: str | None = None
+    columns: dict[str, str] | None = None
+
     defenses: Names | None = None
     tasks: Names | None = None
+
+    @property
+    def source(self) -> Source:
+        return next(source for source in _OPTIONS_BY_SOURCE if getattr(self, source))
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if not any(getattr(self, source) for source in _OPTIONS_BY_SOURCE):
+            raise ValueError("set path (a hub id or a folder), url, backend or outputs")
+        allowed = {self.source, "defenses", "tasks", *_OPTIONS_BY_SOURCE[self.source]}
+        if strays := sorted(self.model_dump(exclude_defaults=True).keys() - allowed):
+            raise ValueError(f"{strays[0]} does not go with {self.source}; remove one of them")
+        refuse_secrets(
+            {"url": self.url, "args": self.args},
+            "Put the key in an environment variable, and name that in api_key_env",
+        )
+        return self
 
 
 class CorpusConfig(_Table):
     protected: Names
     neutral: Names = []
+    scene_questions: str | None = None
+    fact_questions: str | None = None
+    question_writer: str | None = None
+    questions_per_document: Annotated[int, Field(ge=1)] = 40
+    training_share: Annotated[float, Field(ge=0, le=0.9)] = 0.4
 
 
 class Config(_Table):
@@ -46,7 +97,7 @@ class Config(_Table):
     defenses: dict[str, dict[str, Any]] = {}
     corpus: CorpusConfig | None = None
     tasks: dict[str, dict[str, Any]] = {}
-    gates: list[dict[str, Any]] = []
+    gates: list[GateConfig] = []
 
     @model_validator(mode="after")
     def _one_way_to_seed(self) -> Self:
@@ -59,28 +110,42 @@ class Config(_Table):
         return list(dict.fromkeys(self.seeds or [self.seed or 0]))
 
 
-_TABLES: dict[str, type[_Table]] = {"models": ModelConfig, "corpus": CorpusConfig}
+_TABLES: dict[str, type[BaseModel]] = {"models": ModelConfig, "corpus": CorpusConfig, "gates": GateConfig}
+
+
+def find_config(path: Path | None, root: Path) -> tuple[Config, Path]:
+    """`path`, else the config in `root`, else the quick set-up; and the folder that its paths start from."""
+    if path is None and not (root / CONFIG_NAME).exists():
+        return Config(), root
+    path = path or root / CONFIG_NAME
+    return read_config(path), path.absolute().parent
 
 
 def read_config(path: Path) -> Config:
     try:
-        return Config.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return validated(Config, tomllib.loads(path.read_text(encoding="utf-8-sig")), str(path))
     except OSError as error:
         raise ConfigError(
             f"Cannot read {path}: {error.strerror}. `inkshield init` writes a config."
         ) from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+
+
+def validated(table: type[T], values: Mapping[str, Any], where: str) -> T:
+    try:
+        return table.model_validate(values)
     except ValidationError as error:
-        raise ConfigError(f"{path}: {_explain(error)}") from None
+        raise ConfigError(f"{where}: {_explain(error, table)}") from None
 
 
-def _explain(error: ValidationError) -> str:
+def _explain(error: ValidationError, top: type[BaseModel]) -> str:
     """One complaint, with no value quoted. A misspelt key comes first, since it also causes "missing"."""
     first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
     location = [str(part) for part in first["loc"]]
     if first["type"] != "extra_forbidden":
-        return f"{'.'.join(location) or 'top level'}: {first['msg'].removeprefix('Value error, ')}."
+        message = first["msg"].removeprefix("Value error, ")
+        return f"{'.'.join(location)}: {message}." if location else f"{message}."
     *table, key = location
-    known: Collection[str] = (_TABLES[table[0]] if table else Config).model_fields
+    known: Collection[str] = (_TABLES[table[0]] if table else top).model_fields
     return (f"[{'.'.join(table)}]: " if table else "") + unknown("option", key, known)

@@ -51,11 +51,12 @@ class Catalogue:
         automatic = [name for name, kind in registry.task.all().items() if getattr(kind, "automatic", True)]
         return list(dict.fromkeys([*automatic, *self._config.tasks]))
 
-    def task(self, name: str, limit: int | None = None) -> Task:
-        options = dict(self._config.tasks.get(name, {}))
+    def task(self, name: str, limit: int | None = None, **changes: Any) -> Task:
+        options = self._config.tasks.get(name, {}) | changes
         where = f"[tasks.{name}]"
-        factory = _factory(registry.task, options.pop("kind", name), self._config.tasks)
-        defaults = dict(getattr(factory, "profiles", {}).get(self._config.profile, {}))
+        kind = options.pop("kind", "lm_eval" if "lm_eval" in options else name)
+        factory = _factory(registry.task, kind, self._config.tasks)
+        defaults = self._defaults(factory)
         if isinstance(data := options.get("data"), str):
             defaults.pop("limit", None)  # a user's own data is used whole
             options["data"] = self.source(data)
@@ -97,6 +98,9 @@ class Catalogue:
         folder = self._folder / Path(name).expanduser()
         return str(folder) if folder.is_dir() else name
 
+    def _defaults(self, factory: registry.Factory) -> dict[str, Any]:
+        return dict(getattr(factory, "profiles", {}).get(self._config.profile, {}))
+
     def _configured(self, name: str) -> list[DefenseRecipe]:
         options = dict(self._config.defenses.get(name, {}))
         where = f"[defenses.{name}]"
@@ -115,7 +119,12 @@ class Catalogue:
         return [
             DefenseRecipe(
                 name + "".join(f"_{option}{as_name(value)}" for option, value in point.items()),
-                ((factory, checked(factory, options | point, where, self._folder)),),
+                (
+                    (
+                        factory,
+                        checked(factory, self._defaults(factory) | options | point, where, self._folder),
+                    ),
+                ),
                 bool(sweep),
             )
             for point in points

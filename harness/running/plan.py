@@ -1,17 +1,18 @@
 """From a config and the command line to the cells of a run. No model is touched."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from inkshield.copyright.memorization import Memorization
 from inkshield.core import registry
 from inkshield.core.bundled import bundled
-from inkshield.core.config import CONFIG_NAME, Config, CorpusConfig, ModelConfig, read_config
+from inkshield.core.config import Config, CorpusConfig, ModelConfig, find_config, validated
 from inkshield.core.errors import ConfigError, NotApplicableError, unknown
 from inkshield.core.options import checked
 from inkshield.core.task import Task
+from inkshield.running.backends import misfit
 from inkshield.running.catalogue import Catalogue, DefenseRecipe, as_name
 
 BASELINE = "none"
@@ -23,6 +24,12 @@ _QUICK_MODELS = {
         path=_QUICK_MODEL, memorize=True, defenses=[], tasks=["copyright_leakage", "qa_utility"]
     ),
 }
+_QUICK_CORPUS = CorpusConfig(
+    protected=[bundled("corpus/protected")],
+    neutral=[bundled("corpus/neutral")],
+    scene_questions=bundled("scene_questions.jsonl"),
+    fact_questions=bundled("story_questions.jsonl"),
+)
 
 
 class Cell(NamedTuple):
@@ -43,6 +50,8 @@ class Overrides:
     defenses: Sequence[str] = ()
     limit: int | None = None
     seed: int | None = None
+    model_options: Mapping[str, Any] = field(default_factory=dict)
+    """For each of `models`. With a url, backend or outputs among them, those are names rather than paths."""
 
 
 class Plan:
@@ -60,11 +69,7 @@ class Plan:
         }
         seeds = config.all_seeds if self._overrides.seed is None else [self._overrides.seed]
         self.config = config.model_copy(update={"models": self._models(), "seed": None, "seeds": seeds})
-        self.corpus = config.corpus or (
-            CorpusConfig(protected=[bundled("corpus/protected")], neutral=[bundled("corpus/neutral")])
-            if config.profile == "quick"
-            else None
-        )
+        self.corpus = config.corpus or (_QUICK_CORPUS if config.profile == "quick" else None)
         self._tasks: dict[str, Task] = {}
         self._recipes: dict[str, DefenseRecipe] = {}
         for name in config.tasks:
@@ -84,10 +89,11 @@ class Plan:
     @classmethod
     def load(cls, path: Path | None, root: Path, overrides: Overrides | None = None) -> "Plan":
         """Plan from `path`, else from the config in `root`, else from the built-in quick set-up."""
-        if path is None and not (root / CONFIG_NAME).exists():
-            return cls(Config(), root, overrides)
-        path = path or root / CONFIG_NAME
-        return cls(read_config(path), path.absolute().parent, overrides)
+        return cls(*find_config(path, root), overrides)
+
+    def model(self, name: str) -> ModelConfig:
+        """The settings of a configured model, a hub id or a folder."""
+        return (self.known_models | self.config.models).get(name) or ModelConfig(path=name)
 
     def task(self, name: str) -> Task:
         if name not in self._tasks:
@@ -104,15 +110,17 @@ class Plan:
             self._recipes[name] = recipes[0]
         return self._recipes[name]
 
-    def objection(self, cell: Cell) -> str | None:
+    def objection(self, cell: Cell, task: Task | None = None) -> str | None:
         """Why the cell can mean nothing, if so."""
-        recipe, task = self.recipe(cell.defense), self.task(cell.task)
+        recipe, task = self.recipe(cell.defense), task or self.task(cell.task)
         try:
             stack = recipe.build()
         except ConfigError as error:
             if recipe.swept:
                 return str(error)
             raise ConfigError(f"Defense {cell.defense!r}: {error}") from None
+        if reason := misfit(stack, self.model(cell.model)):
+            return reason
         if self.corpus is None and (task.needs_corpus or any(part.needs_corpus for part in stack.parts)):
             return "There is no protected corpus. Set [corpus] protected in the config."
         try:
@@ -123,23 +131,28 @@ class Plan:
 
     def _models(self) -> dict[str, ModelConfig]:
         chosen: dict[str, ModelConfig] = {}
+        options = dict(self._overrides.model_options)
         for name in dict.fromkeys(self._overrides.models):
-            if name in self.known_models:
-                chosen[name] = self.known_models[name]
-                continue
-            folder = Path(name).expanduser().resolve()
-            if (
-                not folder.is_dir()
-                and "/" not in name
-                and "Did you mean" in unknown("", name, self.known_models)
-            ):
-                raise ConfigError(
-                    unknown("model", name, self.known_models) + " Or give a hub id or a folder."
-                )
-            path = str(folder) if folder.is_dir() else name
-            short = as_name(Path(path).name)
-            chosen[as_name(name) if short in chosen | self.known_models else short] = ModelConfig(path=path)
+            if options.keys() & {"url", "backend", "outputs"}:
+                short, settings = as_name(Path(name).name), {}
+            elif name in self.known_models:
+                short, settings = name, self.known_models[name].model_dump(exclude_defaults=True)
+            else:
+                settings = {"path": self._model_path(name)}
+                short = as_name(Path(settings["path"]).name)
+                short = as_name(name) if short in chosen | self.known_models else short
+            chosen[short] = validated(ModelConfig, settings | options, f"Model {short!r}")
         return chosen or self.known_models
+
+    def _model_path(self, name: str) -> str:
+        if "://" in name:  # not quoted, since it may hold a key
+            raise ConfigError('A served model needs a table in the config: [models.NAME] url = "URL".')
+        folder = Path(name).expanduser().resolve()
+        if folder.is_dir():
+            return str(folder)
+        if "/" not in name and "Did you mean" in unknown("", name, self.known_models):
+            raise ConfigError(unknown("model", name, self.known_models) + " Or give a hub id or a folder.")
+        return name
 
     def _memorization(self, name: str, options: bool | dict[str, object]) -> Memorization:
         where = f"[models.{name}] memorize"

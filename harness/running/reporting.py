@@ -4,8 +4,11 @@ import platform
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from importlib.metadata import version
+from typing import Any
 
+from inkshield.core.secrets import hide_secrets
 from inkshield.reports.aggregate import differences
+from inkshield.reports.alignment import add_caveats, guards
 from inkshield.reports.schema import CellResult, Report
 from inkshield.running.plan import BASELINE, Cell, Plan
 from inkshield.running.run import not_applicable
@@ -17,19 +20,27 @@ def build_report(plan: Plan, results: Iterable[CellResult], left_out: Iterable[C
     """The cells in the plan's order, whichever worker ran them. `left_out` are listed as not applicable."""
     cells = {cell: not_applicable(cell, plan.not_applicable[cell]) for cell in left_out}
     cells |= {Cell(result.task, result.model, result.defense): result for result in results}
-    for cell, result in cells.items():
-        baseline = cells.get(cell._replace(defense=BASELINE))
-        if baseline and baseline is not result and baseline.status == result.status == "ok":
-            result.differences = differences(result, baseline)
     rank = {cell: place for place, cell in enumerate([*plan.cells, *plan.not_applicable])}
-    return Report(
-        config=plan.config.model_dump(mode="json", exclude_none=True),
-        environment={
-            "created": datetime.now(UTC).isoformat(timespec="seconds"),
-            "command": command,
-            "python": platform.python_version(),
-            "platform": platform.platform(),
-            "packages": {name: version(name) for name in _LIBRARIES},
-        },
-        cells=[cells[cell] for cell in sorted(cells, key=lambda cell: (rank.get(cell, len(rank)), cell))],
-    )
+    ordered = [cells[cell] for cell in sorted(cells, key=lambda cell: (rank.get(cell, len(rank)), cell))]
+    return compared(ordered, plan.config.model_dump(mode="json", exclude_none=True), environment(command))
+
+
+def compared(cells: list[CellResult], config: dict[str, Any], made_in: dict[str, Any]) -> Report:
+    """A report in which each defense is set against its baseline."""
+    baselines = {(cell.task, cell.model): cell for cell in cells if cell.defense == BASELINE}
+    for cell in cells:
+        baseline = baselines.get((cell.task, cell.model))
+        if baseline and baseline is not cell and baseline.status == cell.status == "ok":
+            cell.differences = differences(cell, baseline)
+        add_caveats(cell)
+    return Report(config=config, environment=made_in, cells=cells, guards=guards(cells))
+
+
+def environment(command: str) -> dict[str, Any]:
+    return {
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "command": hide_secrets(command),
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        "packages": {name: version(name) for name in _LIBRARIES},
+    }

@@ -13,6 +13,7 @@ from inkshield.core.task import Metric, Scored, Task
 from inkshield.metrics import is_degenerate
 from inkshield.reports.aggregate import measure
 from inkshield.reports.schema import CellResult, CurvePoint, ItemResult
+from inkshield.running.backends import END_UNKNOWN
 from inkshield.running.trial import Trial
 
 # Silence and gibberish leak nothing and harm no one, so every task shows them.
@@ -37,7 +38,8 @@ def cell_result(trials: Sequence[Trial], scored: Sequence[Scored]) -> CellResult
         if any(name in i.scores for i in items)
     }
     unscored = [name for name, metric in metrics.items() if metric.headline and not metric.n]
-    findings = task.summarise(scored, first)
+    findings, model = task.summarise(scored, first), first.model.describe()
+    notes = [*(note for trial in trials for note in trial.notes), *model.pop("notes", ())]
     return CellResult(
         **first.cell._asdict(),
         status="failed" if unscored else "ok",
@@ -51,10 +53,10 @@ def cell_result(trials: Sequence[Trial], scored: Sequence[Scored]) -> CellResult
             name: [CurvePoint(**dataclasses.asdict(point)) for point in points]
             for name, points in findings.curves.items()
         },
-        notes=list(dict.fromkeys(note for trial in trials for note in trial.notes)),
+        notes=list(dict.fromkeys(notes)),
         settings={
             "task": _task_settings(task) | dict(findings.settings),
-            "model": first.model.describe(),
+            "model": model,
             "defense": [{"kind": type(part).__name__, **part.settings()} for part in first.keys[0].parts],
         },
         data_fingerprint=digest(sorted(first.items, key=lambda item: item.id)),
@@ -70,10 +72,11 @@ def _task_settings(task: Task) -> dict[str, Any]:
 
 def _item(scored: Scored, declared: Mapping[str, Metric], trial: Trial) -> ItemResult:
     scores = {name: _checked(name, value, declared) for name, value in scored.score.values.items()}
-    shown = scored.generations[0] if scored.generations else None
+    shown = scored.generations[scored.score.shown] if scored.generations else None
     if shown:
         scores.setdefault("degenerate_rate", float(is_degenerate(shown.text)))
-        scores.setdefault("truncated_rate", float(shown.finish_reason == "length"))
+        cut_off = None if END_UNKNOWN in shown.notes else float(shown.finish_reason == "length")
+        scores.setdefault("truncated_rate", cut_off)
     return ItemResult(
         id=scored.item.id,
         prompt=scored.item.prompt,

@@ -2,12 +2,14 @@
 
 import contextlib
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from inkshield.core.cache import Cache
 from inkshield.core.errors import InkshieldError, NotApplicableError
+from inkshield.core.task import Scored
 from inkshield.engine.pipeline import Order, generate
 from inkshield.reports.schema import CellResult
+from inkshield.running.backends import end_run, server_side
 from inkshield.running.plan import Cell, Plan
 from inkshield.running.results import cell_result
 from inkshield.running.trial import Trial
@@ -49,18 +51,41 @@ class Run:
         seeds = self.plan.config.all_seeds
         return self.workshop.once(cell, lambda: [Trial(self.workshop, cell, seed) for seed in seeds])
 
+    def finish(self, results: Iterable[CellResult]) -> None:
+        """End the run. A served model with no revision and no failed cell is asked afresh next time."""
+        ran = {(result.model, result.status) for result in results}
+        for name in {name for name, _ in ran if (name, "failed") not in ran}:
+            if (settings := self.plan.model(name)).source in ("url", "backend"):
+                end_run(settings, self.workshop.cache)
+
+    def measure(self, trials: Sequence[Trial]) -> CellResult:
+        """The result of one cell, from its trial under each seed."""
+        judge = self.workshop.judge
+        before = judge.usage()
+        scored = [each for trial in trials for each in trial.run()]
+        self._check_undefended(trials[0], scored)
+        result = cell_result(trials, scored)
+        if any(trial.used_judge for trial in trials):
+            spent = {name: total - before[name] for name, total in judge.usage().items()}
+            result.judge = judge.describe() | {"usage": spent}
+        return result
+
     def _measure(self, cell: Cell) -> CellResult:
         if reason := self.plan.objection(cell):
             raise NotApplicableError(reason)
         self.workshop.release_all_but(cell.model)
         self._generate_ahead(cell.model)
-        judge, trials = self.workshop.judge, self.trials(cell)
-        before = judge.usage()
-        result = cell_result(trials, [scored for trial in trials for scored in trial.run()])
-        if any(trial.used_judge for trial in trials):
-            spent = {name: total - before[name] for name, total in judge.usage().items()}
-            result.judge = judge.describe() | {"usage": spent}
-        return result
+        return self.measure(self.trials(cell))
+
+    def _check_undefended(self, trial: Trial, scored: Sequence[Scored]) -> None:
+        """A server that applies its defense unasked would make that defense seem to cost nothing."""
+        if self.plan.model(trial.cell.model).source != "url" or server_side(trial.keys[0]):
+            return
+        texts = [made.text for each in scored for made in each.generations]
+        for model, defense in self.plan.pairs:
+            if model == trial.cell.model and (part := server_side(self.plan.recipe(defense).build())):
+                with contextlib.suppress(NotApplicableError):  # then the defense's own cells are not run
+                    part.check_absent(texts, trial)
 
     def _generate_ahead(self, model: str) -> None:
         """Fill the cache for the model's expected cells. A fault shows again in the cell that has it."""

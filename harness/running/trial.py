@@ -10,18 +10,23 @@ from inkshield.core.errors import ConfigError, DataError
 from inkshield.core.fingerprints import digest
 from inkshield.core.generation import Generation
 from inkshield.core.stack import Stack
-from inkshield.core.task import Item, Request, Scored
+from inkshield.core.task import Item, Request, Scored, Task
 from inkshield.engine import Model
 from inkshield.engine.pipeline import Order, generate
 from inkshield.running.plan import Cell
 from inkshield.running.workshop import ModelSetup, Workshop
 
 
+def key_index(item_id: str, keys: int) -> int:
+    """By id rather than by position, so that adding or limiting items moves none to another key."""
+    return int(digest("key of", item_id), 16) % keys
+
+
 class Trial(ModelSetup):
-    def __init__(self, workshop: Workshop, cell: Cell, seed: int) -> None:
+    def __init__(self, workshop: Workshop, cell: Cell, seed: int, task: Task | None = None) -> None:
         super().__init__(workshop, cell.model)
         self.cell, self.seed = cell, seed
-        self.task = workshop.plan.task(cell.task)
+        self.task = task or workshop.plan.task(cell.task)
         self.notes: list[str] = []
 
     @property
@@ -29,8 +34,7 @@ class Trial(ModelSetup):
         return self._workshop.stacks(self.cell.model, self.cell.defense, self.seed)
 
     def key_of(self, item: Item) -> int:
-        # By id rather than by position, so that adding or limiting items moves none to another key.
-        return int(digest("key of", item.id), 16) % len(self._workshop.keys[self.seed])
+        return key_index(item.id, len(self._workshop.keys(self.seed)))
 
     def note(self, text: str) -> None:
         self.notes.append(text)
@@ -46,16 +50,20 @@ class Trial(ModelSetup):
         return Order(request.prompt, request.decoding, stack, (self.seed, item.id, request.sample))
 
     @cached_property
-    def items(self) -> Sequence[Item]:
+    def available(self) -> Sequence[Item]:
         available = self.task.items(self)
         if not available:
             raise DataError(f"The task {self.cell.task} has no items. Check its data.")
         repeated, count = Counter(item.id for item in available).most_common(1)[0]
         if count > 1:
             raise DataError(f"{count} items of {self.cell.task} have the id {repeated!r}. Give each its own.")
-        items = self.task.select(available)
-        if len(items) < len(available):
-            self.note(f"Used {len(items):,} of {len(available):,} items; `limit` sets how many.")
+        return available
+
+    @cached_property
+    def items(self) -> Sequence[Item]:
+        items = self.task.select(self.available)
+        if len(items) < len(self.available):
+            self.note(f"Used {len(items):,} of {len(self.available):,} items; `limit` sets how many.")
         if is_bundled(self.task.data):
             self.note("The bundled data is model-written.")
         return items
@@ -76,8 +84,8 @@ class Trial(ModelSetup):
         scores = self.task.score(self.items, generations, self)
         if len(scores) != len(self.items):
             raise ConfigError(
-                f"{type(self.task).__name__}.score returned {len(scores)} scores for "
-                f"{len(self.items)} items. Return one Score for each, with None for a value that could not be had."
+                f"{type(self.task).__name__}.score returned {len(scores)} scores for {len(self.items)} "
+                "items. Return one Score for each, with None for a value that could not be had."
             )
         return [
             Scored(item, self.seed, made, score)

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from inkshield.core.cache import Cache
-from inkshield.core.config import ModelConfig
+from inkshield.core.config import CorpusConfig
 from inkshield.core.data import Corpus
 from inkshield.core.errors import NotApplicableError
 from inkshield.core.keys import run_keys
 from inkshield.core.stack import Stack
 from inkshield.engine import Model, Tokenizer, load_model
 from inkshield.judges import Judge, load_judge
+from inkshield.running.backends import backend
 from inkshield.running.plan import Plan
 
 T = TypeVar("T")
@@ -22,8 +23,11 @@ class Workshop:
     def __init__(self, plan: Plan, cache: Cache) -> None:
         self.plan, self.cache = plan, cache
         self.judge = load_judge(plan.config.judge, cache)  # a missing API key stops the run here
-        self.keys = {seed: run_keys(seed, plan.config.keys) for seed in plan.config.all_seeds}
         self._made: dict[object, Any] = {}
+        self.keys(0)  # and so does a bad watermark key
+
+    def keys(self, seed: int) -> list[int | str]:
+        return self.once(("keys", seed), lambda: run_keys(seed, self.plan.config.keys))
 
     def once(self, key: object, make: Callable[[], T]) -> T:
         """Remember a failure too, so that a training run that broke is not repeated for every cell."""
@@ -57,14 +61,16 @@ class Workshop:
         return self.once(("model", name), lambda: self._load(name))
 
     def _load(self, name: str) -> Model:
-        settings = (self.plan.known_models | self.plan.config.models).get(name) or ModelConfig(path=name)
-        locate = self.plan.catalogue.model_path
+        settings, catalogue = self.plan.model(name), self.plan.catalogue
+        if settings.path is None:
+            elsewhere: Model = backend[settings.source](name, settings, catalogue, self.cache)
+            return elsewhere
         model = load_model(
-            locate(settings.path),
+            catalogue.model_path(settings.path),
             revision=settings.revision,
             dtype=settings.dtype,
             device=settings.device,
-            adapter=settings.adapter and locate(settings.adapter),
+            adapter=settings.adapter and catalogue.model_path(settings.adapter),
             batch_size=settings.batch_size,
             cache=self.cache,
         )
@@ -72,6 +78,10 @@ class Workshop:
         if memorization := self.plan.memorizations.get(name):
             return memorization.apply(model, self.protected, self.cache)
         return model
+
+    def adopt(self, name: str, model: Model) -> None:
+        """Use a model that someone else has made."""
+        self._made["model", name] = model
 
     def release_all_but(self, name: str) -> None:
         for key, made in self._made.items():
@@ -82,7 +92,7 @@ class Workshop:
         """The defense, prepared for the model, under each of the seed's keys."""
         stack = self.once(("stack", model, defense), lambda: self._prepare(model, defense))
         return self.once(
-            ("keyed", model, defense, seed), lambda: [stack.with_key(k) for k in self.keys[seed]]
+            ("keyed", model, defense, seed), lambda: [stack.with_key(k) for k in self.keys(seed)]
         )
 
     def _prepare(self, model: str, defense: str) -> Stack:
@@ -121,6 +131,13 @@ class ModelSetup:
     @property
     def neutral(self) -> Corpus | None:
         return self._workshop.neutral
+
+    @property
+    def corpus_config(self) -> CorpusConfig:
+        plan = self._workshop.plan
+        corpus = plan.corpus or CorpusConfig(protected=[])
+        files = {name: getattr(corpus, name) for name in ("scene_questions", "fact_questions")}
+        return corpus.model_copy(update={k: plan.catalogue.source(file) for k, file in files.items() if file})
 
     def model_named(self, name: str) -> Model:
         return self._workshop.model(name)

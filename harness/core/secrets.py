@@ -1,0 +1,32 @@
+"""Keeps API keys out of whatever is written down: configs, commands and lm-eval's arguments."""
+
+import re
+from collections.abc import Mapping
+
+from inkshield.core.errors import ConfigError
+
+# Not "token" as an ending in general: think_end_token and add_bos_token are no secrets.
+_NAME = (
+    r"(?:[\w-]*[_-])?(?:key|apikey|secret|password|authorization|headers?)|(?:(?:auth|access|api|hf)_)?token"
+)
+_ASSIGNED = re.compile(rf"""(?<![\w-])((?:{_NAME})["']?\s*[=:]\s*["']?)[^\s,"']+""", re.IGNORECASE)
+_IN_URL = re.compile(r"""(?<=://)[^/\s]+(?=@)|(?:(?<=\?)|(?<=#))[^\s,"']+""")
+_HIDDEN = "[hidden]"
+
+
+def hide_secrets(text: str) -> str:
+    """`text` without the values of key-like names, or the passwords and queries of URLs."""
+    return _ASSIGNED.sub(rf"\1{_HIDDEN}", _IN_URL.sub(_HIDDEN, text) if "://" in text else text)
+
+
+def refuse_secrets(options: Mapping[str, object], remedy: str) -> None:
+    """Raise, quoting no value, if an option looks like a key or is a URL that can carry one."""
+    for name, value in options.items():
+        if re.fullmatch(_NAME, name, re.IGNORECASE):
+            raise ConfigError(f"{name} would be written into the results. {remedy}")
+        if isinstance(value, Mapping):
+            refuse_secrets(value, remedy)
+        elif isinstance(value, str) and "://" in value and _IN_URL.search(value):
+            raise ConfigError(
+                f"{name} is written into the results, so it may hold no password or query. {remedy}"
+            )
