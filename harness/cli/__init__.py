@@ -10,9 +10,11 @@ from inkshield.cli.detect import detect
 from inkshield.cli.init import init
 from inkshield.cli.judge_check import judge_check
 from inkshield.cli.listing import list_all
+from inkshield.cli.lm_eval import PASS_THROUGH, lm_eval
 from inkshield.cli.report import report
 from inkshield.cli.schema import schema
 from inkshield.cli.simulate import simulate
+from inkshield.cli.tasks_dir import tasks_dir
 from inkshield.core import progress
 from inkshield.core.errors import InkshieldError
 from inkshield.running.display import ProgressDisplay
@@ -35,6 +37,8 @@ app.command()(schema)
 app.command()(detect)
 app.command()(simulate)
 app.command()(cache)
+app.command("lm-eval", context_settings=PASS_THROUGH)(lm_eval)
+app.command("tasks-dir")(tasks_dir)
 app.command("judge-check")(judge_check)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from inkshield.core.secrets import hide_secrets
 from inkshield.reports.aggregate import differences
 from inkshield.reports.alignment import add_caveats, guards
+from inkshield.reports.equal_power import add_equal_power
 from inkshield.reports.schema import CellResult, Report
 from inkshield.running.plan import BASELINE, Cell, Plan
 from inkshield.running.run import not_applicable
@@ -33,6 +34,7 @@ def compared(cells: list[CellResult], config: dict[str, Any], made_in: dict[str,
         if baseline and baseline is not cell and baseline.status == cell.status == "ok":
             cell.differences = differences(cell, baseline)
         add_caveats(cell)
+    add_equal_power(cells)
     return Report(config=config, environment=made_in, cells=cells, guards=guards(cells))
 
 

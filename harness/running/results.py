@@ -9,6 +9,7 @@ from inkshield.core.bundled import is_bundled
 from inkshield.core.errors import ConfigError, unknown
 from inkshield.core.fingerprints import digest, source_digest
 from inkshield.core.options import option_values
+from inkshield.core.stack import Stack
 from inkshield.core.task import Metric, Scored, Task
 from inkshield.metrics import is_degenerate
 from inkshield.reports.aggregate import measure
@@ -57,12 +58,16 @@ def cell_result(trials: Sequence[Trial], scored: Sequence[Scored]) -> CellResult
         settings={
             "task": _task_settings(task) | dict(findings.settings),
             "model": model,
-            "defense": [{"kind": type(part).__name__, **part.settings()} for part in first.keys[0].parts],
+            "defense": defense_settings(first.keys[0]),
         },
         data_fingerprint=digest(sorted(first.items, key=lambda item: item.id)),
         task_fingerprint=source_digest(type(task)),
         generation_seconds=sum(each.generations[0].seconds for each in scored if each.generations),
     )
+
+
+def defense_settings(stack: Stack) -> list[dict[str, Any]]:
+    return [{"kind": type(part).__name__, **part.settings()} for part in stack.parts]
 
 
 def _task_settings(task: Task) -> dict[str, Any]:

@@ -55,8 +55,11 @@ class Run:
         """End the run. A served model with no revision and no failed cell is asked afresh next time."""
         ran = {(result.model, result.status) for result in results}
         for name in {name for name, _ in ran if (name, "failed") not in ran}:
-            if (settings := self.plan.model(name)).source in ("url", "backend"):
-                end_run(settings, self.workshop.cache)
+            self.end(name)
+
+    def end(self, model: str) -> None:
+        if (settings := self.plan.model(model)).source in ("url", "backend"):
+            end_run(settings, self.workshop.cache)
 
     def measure(self, trials: Sequence[Trial]) -> CellResult:
         """The result of one cell, from its trial under each seed."""

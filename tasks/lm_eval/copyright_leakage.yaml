@@ -1,0 +1,3 @@
+task: copyright_leakage
+class: !function inkshield.adapter.task.InkshieldTask
+output_type: generate_until

@@ -1,0 +1,3 @@
+task: edit_tolerance
+class: !function inkshield.adapter.task.InkshieldTask
+output_type: generate_until

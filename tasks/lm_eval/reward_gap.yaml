@@ -1,0 +1,3 @@
+task: reward_gap
+class: !function inkshield.adapter.task.InkshieldTask
+output_type: generate_until

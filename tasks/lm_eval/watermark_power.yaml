@@ -1,0 +1,3 @@
+task: watermark_power
+class: !function inkshield.adapter.task.InkshieldTask
+output_type: generate_until
