@@ -1,38 +1,47 @@
 """The cache of everything that a model made: outputs, scores and trained artefacts."""
 
-import json
 import os
 import shutil
-import sqlite3
 import tempfile
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import filelock
 import platformdirs
 
-from inkshield.core.errors import ConfigError
-from inkshield.core.fingerprints import digest
+from inkshield.core.entries import FILE_NAME, Entries, explained
+from inkshield.core.fingerprints import digest, file_digest
 
 T = TypeVar("T")
 V = TypeVar("V")
 
-_WAIT_FOR_OTHER_WRITERS_SECONDS = 120
+ARTEFACTS = "artefacts"
+_SEAL = "checksum"
+
+
+def default_folder() -> Path:
+    return Path(os.environ.get("INKSHIELD_CACHE") or platformdirs.user_cache_dir("inkshield")).expanduser()
 
 
 class Cache:
-    """JSON values in SQLite and artefacts in folders. Several processes may share one cache."""
+    """JSON values and folders of artefacts. Several processes may share one cache.
+
+    What is damaged is made again. A read-only cache is read, and new work lasts as long as the object.
+    """
 
     def __init__(self, folder: Path | None = None) -> None:
-        self.folder = (
-            folder
-            or Path(os.environ.get("INKSHIELD_CACHE") or platformdirs.user_cache_dir("inkshield"))
-            .expanduser()
-            .absolute()
+        self.folder = (folder or default_folder()).absolute()
+        file = self.folder / FILE_NAME
+        nearest = next(path for path in (file, *file.parents) if os.access(path, os.F_OK))
+        self._overlay = None if os.access(nearest, os.W_OK) else Cache.temporary()
+        self._entries = (
+            Entries(self.folder, bool(self._overlay)) if nearest == file or not self._overlay else None
         )
+        if self._overlay:
+            warnings.warn(f"The cache in {self.folder} is read-only, so new work is not kept.", stacklevel=2)
 
     @classmethod
     def temporary(cls) -> Self:
@@ -41,44 +50,20 @@ class Cache:
         weakref.finalize(cache, shutil.rmtree, cache.folder, ignore_errors=True)
         return cache
 
-    @cached_property
-    def _database(self) -> sqlite3.Connection:
-        try:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # SQLite does not wait for other processes when it switches the journal mode.
-            with filelock.FileLock(self.folder / "cache.lock"):
-                database = sqlite3.connect(
-                    self.folder / "cache.sqlite",
-                    timeout=_WAIT_FOR_OTHER_WRITERS_SECONDS,
-                    check_same_thread=False,
-                )
-                database.executescript(
-                    "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;"
-                    "CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value TEXT NOT NULL);"
-                )
-        except (OSError, sqlite3.Error) as error:
-            raise ConfigError(
-                f"Cannot open the cache in {self.folder}: {error}. "
-                "Delete the folder if it is damaged, or set INKSHIELD_CACHE to another one."
-            ) from error
-        weakref.finalize(self, database.close)
-        return database
-
     def get(self, keys: Iterable[str]) -> dict[str, Any]:
         """The stored values of those keys that have one."""
-        rows = self._database.execute(
-            "SELECT key, value FROM entries WHERE key IN (SELECT value FROM json_each(?))",
-            [json.dumps(list(keys))],
-        )
-        return {key: json.loads(value) for key, value in rows}
+        keys = list(keys)
+        return {
+            key: value
+            for store in (self._entries, self._overlay)
+            if store
+            for key, value in store.get(keys).items()
+        }
 
     def put(self, values: Mapping[str, Any]) -> None:
         """Store JSON values, all or none of them."""
-        with self._database as database:
-            database.executemany(
-                "INSERT OR REPLACE INTO entries VALUES (?, ?)",
-                [(key, json.dumps(value)) for key, value in values.items()],
-            )
+        if store := self._overlay or self._entries:
+            store.put(values)
 
     def map(
         self, scope: object, inputs: Sequence[T], compute: Callable[[list[T]], Sequence[V]], chunk: int = 256
@@ -105,20 +90,39 @@ class Cache:
         """One JSON value, computed once per `scope`."""
         return self.map(scope, [None], lambda _: [compute()])[0]
 
+    def file_digest(self, file: Path) -> str:
+        """The hash of a file's content, which is read again only when the file has been touched."""
+        stat = file.stat()
+        scope = ("file digest", file.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+        return self.value(scope, lambda: file_digest(file))
+
     def artefact(self, kind: str, recipe: object, build: Callable[[Path], None]) -> Path:
         """The folder that `build` fills, made once per `recipe` however many processes ask for it.
 
         `build` works in a draft folder that is renamed when it returns, so a half-built artefact is never
         read. A draft outlives an interruption: `build` may keep checkpoints there and resume from them.
         """
-        folder = self.folder / "artefacts" / f"{kind}-{digest(recipe)}"
-        if folder.exists():
+        folder = self.folder / ARTEFACTS / f"{kind}-{digest(recipe)}"
+        if self._is_whole(folder):
             return folder
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with filelock.FileLock(folder.with_suffix(".lock")):
-            if not folder.exists():
+        if self._overlay:
+            return self._overlay.artefact(kind, recipe, build)
+        with explained(self.folder), filelock.FileLock(folder.with_suffix(".lock")):
+            if not self._is_whole(folder):
+                shutil.rmtree(folder, ignore_errors=True)
                 draft = folder.with_suffix(".draft")
                 draft.mkdir(exist_ok=True)
                 build(draft)
+                (draft / _SEAL).write_bytes(self._checksum(draft))
                 draft.rename(folder)
         return folder
+
+    def _is_whole(self, folder: Path) -> bool:
+        self.get([])  # makes the cache's folder, with its permissions
+        return (folder / _SEAL).exists() and (folder / _SEAL).read_bytes() == self._checksum(folder)
+
+    def _checksum(self, folder: Path) -> bytes:
+        files = sorted(file for file in folder.rglob("*") if file.is_file() and file.name != _SEAL)
+        return digest(
+            [(file.relative_to(folder).as_posix(), self.file_digest(file)) for file in files]
+        ).encode()

@@ -24,6 +24,10 @@ class JudgeError(InkshieldError):
     """A judge cannot be used at all. One failed verdict is `None` instead."""
 
 
+class CacheError(InkshieldError):
+    """The cache is damaged, or its disk is full."""
+
+
 class NotApplicableError(InkshieldError, ValueError):
     """A measurement would mean nothing, such as a Gumbel mark under greedy decoding."""
 

@@ -42,15 +42,8 @@ def snapshot(
     if not (folder / config).exists():
         raise ModelError(f"The folder {folder} has no {config}. Give the folder that save_pretrained wrote.")
     files = sorted(file for file in folder.iterdir() if file.suffix in _MODEL_SUFFIXES)
-    return Snapshot(str(folder), None, digest([(file.name, _content(file, cache)) for file in files]))
-
-
-def _content(file: Path, cache: Cache | None) -> str:
-    if cache is None:
-        return file_digest(file)
-    stat = file.stat()
-    scope = ("file digest", file.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-    return cache.value(scope, lambda: file_digest(file))
+    content = cache.file_digest if cache else file_digest
+    return Snapshot(str(folder), None, digest([(file.name, content(file)) for file in files]))
 
 
 @functools.cache

@@ -1,0 +1,83 @@
+"""JSON values by key in SQLite, each with a checksum."""
+
+import json
+import sqlite3
+import weakref
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from inkshield.core.errors import CacheError
+
+FILE_NAME = "cache.sqlite"
+_WAIT_FOR_OTHER_WRITERS_SECONDS = 120
+
+
+@contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    """Turn a fault of the disk or the database into a message."""
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        damaged = getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+        remedy = (
+            "Run `inkshield cache --clear`."
+            if damaged
+            else "Finished work is kept: free some space or set INKSHIELD_CACHE, and run again."
+        )
+        raise CacheError(f"Cannot use the cache in {folder}: {error}. {remedy}") from None
+
+
+class Entries:
+    def __init__(self, folder: Path, read_only: bool = False) -> None:
+        self._folder, self._read_only = folder, read_only
+
+    @cached_property
+    def _database(self) -> sqlite3.Connection:
+        path = self._folder / FILE_NAME
+        database = self._open(f"{path.as_uri()}?immutable=1") if self._read_only else self._create(path)
+        database.text_factory = bytes  # a damaged value need not be UTF-8
+        return database
+
+    def _create(self, path: Path) -> sqlite3.Connection:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # SQLite does not wait for other processes when it switches the journal mode.
+        with filelock.FileLock(path.with_suffix(".lock")):
+            database = self._open(path.as_uri())
+            database.executescript(
+                "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;"
+                "CREATE TABLE IF NOT EXISTS checked (key TEXT PRIMARY KEY, checksum INTEGER, value BLOB);"
+            )
+        return database
+
+    def _open(self, uri: str) -> sqlite3.Connection:
+        # The finaliser runs in whichever thread collects the garbage.
+        database = sqlite3.connect(uri, _WAIT_FOR_OTHER_WRITERS_SECONDS, uri=True, check_same_thread=False)
+        weakref.finalize(self, database.close)
+        return database
+
+    def get(self, keys: Iterable[str]) -> dict[str, Any]:
+        """The values of those keys that have one. A damaged value counts as missing."""
+        with explained(self._folder):
+            rows = self._database.execute(
+                "SELECT key, checksum, CAST(value AS BLOB) FROM checked "
+                "WHERE key IN (SELECT value FROM json_each(?))",
+                [json.dumps(list(keys))],
+            )
+            return {
+                key.decode(): json.loads(text) for key, checksum, text in rows if zlib.crc32(text) == checksum
+            }
+
+    def put(self, values: Mapping[str, Any]) -> None:
+        """Store all of the values or none."""
+        texts = {key: json.dumps(value).encode() for key, value in values.items()}
+        with explained(self._folder), self._database as database:
+            database.executemany(
+                "INSERT OR REPLACE INTO checked VALUES (?, ?, ?)",
+                [(key, zlib.crc32(text), text) for key, text in texts.items()],
+            )
