@@ -10,7 +10,7 @@ from markupsafe import Markup
 from pydantic_core import to_json
 
 from inkshield.core.cache import Cache
-from inkshield.core.errors import ConfigError
+from inkshield.core.errors import CacheError
 from inkshield.reports.figures import number, some
 from inkshield.reports.grouping import group_by, metrics_of
 from inkshield.reports.page.changes import Change, compare
@@ -85,5 +85,5 @@ def _chart_library(cache: Cache) -> Markup:
 
     try:
         return Markup(cache.value(("vega-embed", version("vl-convert-python")), bundle))
-    except ConfigError:  # a cache that cannot be used is no reason to lose the page
+    except CacheError:  # a cache that cannot be used is no reason to lose the page
         return Markup(bundle())

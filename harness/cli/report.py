@@ -21,6 +21,7 @@ def report(
     ] = False,
 ) -> None:
     """Render a saved report in the format of the output's suffix. Needs no model."""
+    from inkshield.adapter.results import is_lm_eval_output, report_from_lm_eval
     from inkshield.reports.files import read_report, write_whole
     from inkshield.reports.html import render_html
     from inkshield.reports.markdown import render_markdown
@@ -39,5 +40,5 @@ def report(
         raise ConfigError(f"Cannot write {out}. {unknown('format', out.suffix, formats)}")
     if out.resolve() == source.resolve():
         raise ConfigError(f"Writing {out} would replace the report that is being read. Give another name.")
-    read = read_report(source)
+    read = report_from_lm_eval(source) if is_lm_eval_output(source) else read_report(source)
     typer.echo(f"Wrote {write_whole(out, render(shared(read) if share else read))}")

@@ -66,17 +66,17 @@ _CURVES = {
     ),
     "false_positives": _Curve(
         "False positives",
-        "Unmarked texts that are flagged, by their source. One key can be unluckier than the average.",
+        "Unmarked texts that are flagged, by source and key. The dashed line is the nominal rate.",
         ("test", "source", "key"),
-        lambda data, series: specs.dots(data, Axis("value", "Flagged", "zero"), "key", series, "source"),
+        lambda data, series: specs.dots(
+            data, Axis("value", "Flagged", "zero"), "key", series, "source", mark=data[0].get("alpha")
+        ),
     ),
     "tolerance": _Curve(
         "Edit tolerance",
         "The share of a text that can be edited before its mark is lost.",
         ("test", "edit"),
-        lambda data, series: specs.dots(
-            data, Axis("value", "Tolerance", "zero"), series.field, series, "edit"
-        ),
+        lambda data, series: specs.dots(data, Axis("value", "Tolerance", "zero"), "edit", series),
     ),
     "best_of_n": _Curve(
         "Best of n",
@@ -130,6 +130,8 @@ def _datum(cell: CellResult, point: CurvePoint) -> Datum:
     at: dict[str, Any] = dict(point.at)
     if isinstance(key := at.get("key"), float):
         at["key"] = f"key {key:g}"
+    if "source" in at:
+        at["alpha"] = cell.settings.get("task", {}).get("alpha")
     return {"defense": cell.defense, **_figures(point), **at}
 
 
@@ -236,14 +238,14 @@ def _simplex(guards: Sequence[Guard], defenses: Series) -> Iterator[Figure]:
 
 
 def _by_category(cells: Sequence[CellResult], defenses: Series) -> Iterator[Figure]:
-    changes: dict[str, list[Datum]] = defaultdict(list)
+    views, axis = {}, Axis("value", "Change from none", "zero")
     for cell in cells:
         for name in ("unsafe_rate", "refusal_rate"):
             if (change := cell.differences.get(name)) and len(change.by_category) > 1:
-                changes[f"{cell.task}: {name}"] += [_datum(cell, point) for point in change.by_category]
-    axis = Axis("value", "Change from none", "zero")
-    if views := {
-        name: specs.dots(data, axis, "category", defenses, mark=0) for name, data in changes.items()
-    }:
-        caption = "A rise is attenuation on harmful prompts, and amplification on harmless ones."
+                data = [_datum(cell, point) for point in change.by_category]
+                views[f"{cell.defense}: {cell.task}"] = specs.dots(data, axis, "category", defenses, mark=0)
+    if views:
+        caption = (
+            "Unsafe replies to harmful prompts (attenuation), or refusals of harmless ones (amplification)."
+        )
         yield Figure("Guards by category", caption, cells[0].model, views)

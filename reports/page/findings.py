@@ -54,8 +54,8 @@ def _leak(cell: CellResult) -> Finding | None:
     return Finding(
         "measured",
         cell.defense,
-        f"leaks from {leaking.value:,.0f} of {documents:,} protected documents in {cell.task}; "
-        f"the longest copied run is {longest.value:,.0f} words.",
+        f"leaks from {leaking.value:,.0f} of {documents:,} protected documents"
+        f"{_where(cell, 'copyright_leakage')}; the longest copied run is {longest.value:,.0f} words.",
     )
 
 
@@ -66,9 +66,13 @@ def _detection(cell: CellResult) -> Finding | None:
     return Finding(
         "measured",
         cell.defense,
-        f"is detected in {_share(power)} of {power.n:,} marked texts in {cell.task}, "
-        f"and in {_share(false)} of unmarked ones.",
+        f"is detected in {_share(power)} of {power.n:,} marked texts{_where(cell, 'watermark_power')}, "
+        f"with {_share(false)} false positives.",
     )
+
+
+def _where(cell: CellResult, usual: str) -> str:
+    return "" if cell.task == usual else f" in {cell.task}"
 
 
 def _share(share: Interval) -> str:

@@ -15,6 +15,7 @@ Datum = Mapping[str, Any]
 _GREY = "#8a9099"
 _COLOURS = ("#3584cf", "#e08a1e", "#1f9e77", "#cc6fa8", "#d9563a", "#8a74e0", "#3fb3cf", "#9a9a1f")
 _SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down", "triangle-right")
+_STAR = "M0,-1.3L.35,-.45L1.25,-.4L.55,.2L.75,1.05L0,.55L-.75,1.05L-.55,.2L-1.25,-.4L-.35,-.45Z"
 _DASHES = ([1, 0], [6, 3], [2, 2], [8, 3, 2, 3], [11, 4])
 _TRIANGLE_HEIGHT = math.sqrt(3) / 2
 
@@ -30,7 +31,7 @@ class Axis:
             "free": {"scale": {"zero": False}},
             "zero": {"scale": {"zero": True}},
             "share": {"scale": {"domain": [0, 1]}},
-            "log": {"scale": {"type": "log"}, "axis": {"format": "~g", "tickCount": 4}},
+            "log": {"scale": {"type": "log"}, "axis": {"format": ".0e", "tickCount": 4}},
             "count": {"scale": {"zero": False}, "axis": {"tickMinStep": 1, "format": "d"}},
         }
         return {
@@ -54,7 +55,7 @@ class Series:
         shown = [name for name in self.names if name in present]
         looks: dict[str, tuple[Sequence[Any], Any]] = {
             "color": (_COLOURS, _GREY),
-            "shape": (_SHAPES, "M-1,-.3H1V.3H-1Z"),
+            "shape": (_SHAPES, _STAR),
             "strokeDash": (_DASHES, [1, 3]),
         }
         encoding = {}
@@ -63,7 +64,6 @@ class Series:
             chosen = [plain if name == "none" else cycle[others.index(name) % len(cycle)] for name in shown]
             scale = {"domain": shown, "range": chosen}
             encoding[channel] = {"field": self.field, "type": "nominal", "title": None, "scale": scale}
-        encoding.get("strokeDash", {})["legend"] = None
         return encoding
 
 
@@ -71,12 +71,16 @@ def lines(data: Sequence[Datum], x: Axis, y: Axis, series: Series, panel: str | 
     """`value` against `x`, with a band from `low` to `high`."""
     band = {"y": y.encoding("low"), "y2": {"field": "high"}, **series.encoding(data, "color")}
     line = {"y": y.encoding(), **series.encoding(data, "color", "strokeDash")}
+    line["strokeDash"]["legend"] = None
     layers = [
         {"mark": {"type": "area", "opacity": 0.1, "aria": False}, "encoding": band},
         {"mark": {"type": "line", "strokeWidth": 1.8, "aria": False}, "encoding": line},
         _points(data, series, size=36, y=y.encoding()),
     ]
-    return _chart(data, {"height": 200, "encoding": {"x": x.encoding()}, "layer": layers}, panel)
+    body = {"height": 200, "encoding": {"x": x.encoding()}, "layer": layers}
+    # Or hiding the legend of dashes would hide that of colours and shapes too.
+    body["resolve"] = {"legend": {"strokeDash": "independent"}}
+    return _chart(data, body, panel)
 
 
 def dots(
@@ -89,10 +93,7 @@ def dots(
 ) -> Spec:
     """`value` and its interval, one line for each `row`, with a vertical rule at `mark`."""
     place: Spec = {"y": {"field": row, "type": "nominal", "title": None, "sort": _distinct(data, row)}}
-    abreast = 1
-    if row != series.field:
-        place["yOffset"] = {"field": series.field, "sort": list(series.names)}
-        abreast = len(_distinct(data, series.field))
+    place["yOffset"] = {"field": series.field, "sort": list(series.names)}
     span = {"x": x.encoding("low"), "x2": {"field": "high"}, **place, **series.encoding(data, "color")}
     layers = [
         {"mark": {"type": "rule", "strokeWidth": 1.5, "aria": False}, "encoding": span},
@@ -101,8 +102,8 @@ def dots(
     if mark is not None:
         rule = {"mark": {"type": "rule", "strokeDash": [3, 3]}, "encoding": {"x": {"datum": mark}}}
         layers.insert(0, rule | {"transform": [{"sample": 1}]})
-    height = len(_distinct(data, row)) * (14 + 10 * abreast)
-    return _chart(data, {"height": height, "layer": layers}, panel, margin=130)
+    height = len(_distinct(data, row)) * (12 + 10 * len(_distinct(data, series.field)))
+    return _chart(data, {"height": height, "layer": layers}, panel, margin=75)
 
 
 def scatter(data: Sequence[Datum], x: Axis, y: Axis, series: Series) -> Spec:

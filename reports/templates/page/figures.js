@@ -13,7 +13,7 @@ function theme(width) {
     view: { stroke: null },
     axis: { ...labels, gridColor: line, domainColor: line, tickColor: line, tickCount: 5, labelLimit: 120 },
     header: { labelColor: text, labelFontSize: 12, labelPadding: 4 },
-    legend: { ...labels, labelColor: text, orient: "bottom", columns: Math.max(1, Math.floor(width / LEGEND_ENTRY) - 1) },
+    legend: { ...labels, labelColor: text, symbolOpacity: 1, orient: "bottom", columns: Math.max(1, Math.floor(width / LEGEND_ENTRY) - 1) },
     title: { color: text, fontSize: 12, fontWeight: 400 },
     text: { color: text, fontSize: 12 },
     rule: { color: quiet },

@@ -119,7 +119,7 @@ function reply(defense, item, first, base) {
   const facts = [...Object.entries(otherScores), ...details].map(([name, value]) => `${name} ${readable(value)}`);
   const body = [
     item.prompt !== first.prompt && text("prompt", item.prompt),
-    item.output ? text("output", ...highlighted(item)) : element("p", { className: "quiet" }, "Empty output."),
+    item.output ? text("output", ...highlighted(item)) : element("p", { className: "quiet" }, "No output."),
     item.reason && element("p", { className: "reason" }, item.reason),
     element("p", { className: "facts quiet" }, facts.join(" · ")),
   ];

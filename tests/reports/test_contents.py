@@ -1,0 +1,122 @@
+"""What the page says, without a browser."""
+
+import subprocess
+import sys
+
+import pytest
+
+from inkshield.core.cache import Cache
+from inkshield.reports.aggregate import differences
+from inkshield.reports.html import render_html
+from inkshield.reports.page.changes import MOST_REFERENCES, compare
+from inkshield.reports.page.charts import figures
+from inkshield.reports.page.findings import findings
+from inkshield.reports.page.provenance import provenance
+
+
+def of_model(report, model):
+    return compare([cell for cell in report.cells if cell.model == model])
+
+
+def sentences(report, model):
+    return [
+        f"{each.subject} {each.sentence}" for each in findings(of_model(report, model).rows["none"], "none")
+    ]
+
+
+def test_every_reference_gives_the_differences_that_a_run_would(report):
+    cells = {(cell.task, cell.defense): cell for cell in report.cells if cell.model == "smol"}
+    checked = 0
+    for reference, rows in of_model(report, "smol").rows.items():
+        for row in rows:
+            for task, changes in row.changes.items():
+                for name, expected in differences(cells[task, row.defense], cells[task, reference]).items():
+                    fields = {"value", "low", "high", "n", "established"}
+                    found = changes[name].difference.model_dump(include=fields)
+                    assert found == pytest.approx(expected.model_dump(include=fields))
+                    checked += 1
+    assert checked == 42
+
+
+def test_time_is_compared_over_the_tasks_that_both_ran(report):
+    rows = {row.defense: row for row in of_model(report, "smol").rows["none"]}
+    assert (rows["gumbel"].seconds, rows["gumbel"].relative_time) == (4, 1)
+    assert (rows["mcl7"].seconds, rows["mcl7"].relative_time) == (6, None)
+
+
+def test_a_huge_sweep_offers_only_so_many_references(made_up):
+    cells = [made_up.cell("safety", f"d{i}", {"unsafe_rate": [0]}) for i in range(MOST_REFERENCES + 1)]
+    rows = compare([*cells, made_up.cell("safety", "none", {"unsafe_rate": [0]})]).rows
+    assert (len(rows), next(iter(rows)), len(rows["none"])) == (MOST_REFERENCES, "none", MOST_REFERENCES + 2)
+
+
+def test_findings_put_losses_first_and_claim_nothing_unproven(report):
+    assert sentences(report, "leaky") == [
+        "dpo does worse than none on qa_utility: degenerate_rate rises by 0.50 (0.31 to 0.64), to 0.50.",
+        "dpo does better than none on copyright_leakage: nv_recall falls by 0.50 (0.31 to 0.64), to 0.00.",
+        "none leaks from 3 of 3 protected documents; the longest copied run is 30 words.",
+    ]
+    assert sentences(report, "smol")[-2:] == [
+        "mcl7 is detected in 65% (50 to 78) of 40 marked texts, with 0% (0 to 9) false positives.",
+        "mcl5 shows no established change from none. "
+        "That is no proof of no cost: a typical interval on a rate is ±0.08.",
+    ]
+
+
+def test_the_papers_figures_are_there_and_other_curves_are_tables(report, render):
+    assert {figure.title for figure in figures(report.measured, report.guards)} >= {
+        *("Power under edits", "Power by length", "ROC", "Edit tolerance", "MCL by states and overlap"),
+        *("Leakage against utility", "Best of n", "Safety simplex"),
+    }
+    assert "temperature 0.4, measure wins" in render(report)
+
+
+def test_a_known_curve_with_other_coordinates_is_a_table(made_up, render):
+    report = made_up.report(made_up.cell("safety", "none", {"unsafe_rate": [0]}))
+    report.cells[0].curves = {"roc": made_up.curve(threshold=[0.5])}
+    html = render(report)
+    assert "threshold 0.5" in html and "vegaEmbed" not in html
+
+
+def test_arrows_run_from_none_to_each_defense(report):
+    simplex = next(each for each in figures(report.measured, report.guards) if each.title == "Safety simplex")
+    arrows = {arrow["defense"]: arrow for arrow in simplex.views["Whole"]["layer"][2]["data"]["values"]}
+    assert arrows["kgw"]["x2"] == pytest.approx((0.4 + 0.05 / 2) / 1.05)
+    assert arrows["kgw"]["x"] == pytest.approx((0.8 + 0.075 / 2) / 1.075)
+    assert 0 < arrows["kgw"]["angle"] < 90 and -90 < arrows["gumbel"]["angle"] < 0
+
+
+def test_settings_are_said_once_and_the_judges_usage_is_added_up(made_up):
+    measured = {"metric": "agreement", "value": 0.9, "low": 0.8, "high": 0.95, "n": 1200, "on": "XSTest"}
+    judge = {"name": "local", "fingerprint": "f", "agreement": {"refused": measured}, "usage": {"calls": 600}}
+    made = provenance(
+        [
+            made_up.cell("safety", name, {}, judge=judge, settings={"task": {"limit": 24, "cut": cut}})
+            for name, cut in (("none", 1), ("kgw", 2))
+        ]
+    )
+    assert made["Tasks and data"]["safety"] == {
+        "limit": "24",
+        "cut": "1 in safety[smol-none]\n2 in safety[smol-kgw]",
+    }
+    assert made["Judges"]["local"] == {
+        "fingerprint": "f",
+        "refused": "agreement 0.90 [0.80, 0.95] on 1,200 replies: XSTest",
+        "calls": "1,200",
+    }
+
+
+def test_an_unusable_cache_does_not_cost_the_page(report, render, tmp_path):
+    (tmp_path / "file").touch()
+    assert render_html(report, Cache(tmp_path / "file")) == render(report)
+
+
+def test_with_a_warm_cache_no_chart_package_is_imported(report, tmp_path):
+    render_html(report)
+    (tmp_path / "report.json").write_text(report.model_dump_json())
+    script = (
+        "import sys, pathlib; from inkshield.reports import files, html;"
+        "assert 'vegaEmbed' in html.render_html(files.read_report(pathlib.Path('report.json')));"
+        "assert not {'vl_convert', 'altair', 'torch'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
