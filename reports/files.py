@@ -12,10 +12,13 @@ from inkshield.reports.html import render_html
 from inkshield.reports.markdown import render_markdown
 from inkshield.reports.schema import SCHEMA, Report
 
+_LARGEST_GIB = 2
 _REMEDY = "Give the report.json of a run."
 
 
 def read_report(path: Path) -> Report:
+    if path.is_file() and path.stat().st_size > _LARGEST_GIB * 2**30:
+        raise DataError(f"{path} is over {_LARGEST_GIB} GiB, the limit for a report. Split the run.")
     try:
         data = from_json(path.read_text(encoding="utf-8-sig"), allow_inf_nan=False)
     except OSError as error:

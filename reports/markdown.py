@@ -78,7 +78,7 @@ def _metrics(report: Report) -> str:
         if metric.headline
     )
     table = _table(("cell", "metric (↑ higher is better)", "value", "n", "change from none"), rows)
-    return f"{table}\n\n{_text(ESTABLISHED)}"
+    return f"{table}\n\n{_text(ESTABLISHED)}" if "* |" in table else table
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -97,7 +97,9 @@ def _folded(title: str, body: str, shown: bool = False) -> str:
 
 def _text(text: str) -> str:
     """Names come from users' files, so nothing in them may act as markup."""
-    return re.sub(r"[\\`*\[\]<>|&~$#@!:]|(?<!\w)_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(
+        r"[\\`*\[\]<>|&~$#@!]|:(?=\S)|(?<=www)\.|(?<!\w)_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split())
+    )
 
 
 def _code(text: str) -> str:

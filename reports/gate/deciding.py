@@ -60,11 +60,14 @@ def hold_to_limits(gate: Gate, cell: CellResult) -> GateResult:
     if 2 * found.unscored > sum(name in item.scores for item in cell.items):
         return error(gate, _mostly_unscored(name, found.n))
     seen = f"{name} is {precise(found.value)} ({_ends(found)}, {found.n:,} items)"
-    if rule.min is not None and found.value < rule.min - _ROUNDING_ERROR:
-        return _result(gate, "out_of_range", f"{seen}, below min = {rule.min:g}.", value=found.value)
-    if rule.max is not None and found.value > rule.max + _ROUNDING_ERROR:
-        return _result(gate, "out_of_range", f"{seen}, above max = {rule.max:g}.", value=found.value)
-    return _result(gate, "passed", f"{seen}, within its limits.", value=found.value)
+    below = rule.min is not None and found.value < rule.min - _ROUNDING_ERROR
+    above = rule.max is not None and found.value > rule.max + _ROUNDING_ERROR
+    if not below and not above:
+        return _result(gate, "passed", f"{seen}, within its limits.", value=found.value)
+    scores = sorted(scores_by_item(name, cell.items).items(), key=lambda pair: pair[1], reverse=above)
+    worst = ", ".join(f"{item!r} {precise(score)}" for item, score in scores[:_WORST_ITEMS])
+    limit = f"below min = {rule.min:g}. Lowest" if below else f"above max = {rule.max:g}. Highest"
+    return _result(gate, "out_of_range", f"{seen}, {limit} items: {worst}.", value=found.value)
 
 
 def _mostly_unscored(name: str, left: int) -> str:
@@ -130,23 +133,23 @@ class _Pairs:
         )
         return ours == theirs and self._ours.keys() == self._theirs.keys() and not any(self.losses.values())
 
+    def _bound(self, change: float, margin: float) -> tuple[Interval, bool]:
+        """The change with its interval, and whether the loss is surely within `margin`."""
+        losses = list(self.losses.values())
+        _, least, most = paired_interval(losses, self._metric.bounds)
+        if self._metric.aggregate == "mean":
+            ends = sorted((self._sign * least, self._sign * most))
+            low, high = (end if math.isfinite(end) else None for end in ends)
+            return Interval(value=change, low=low, high=high, n=len(losses)), most <= margin + _ROUNDING_ERROR
+        # A maximum or a count has no paired interval, so the items must vouch for it.
+        within = self._sign * change <= margin + _ROUNDING_ERROR and (most <= 0 or max(losses) <= 0)
+        return Interval(value=change, low=None, high=None, n=len(losses)), within
+
     def decide(self) -> GateResult:
         gate, metric, losses = self._gate, self._metric, list(self.losses.values())
         value, reference = self._value_of(self._cell), self._value_of(self._reference)
-        loss, margin, pvalue = (
-            self._sign * (value - reference),
-            self._margin(reference),
-            sign_flip_test(losses),
-        )
-        _, least, most = paired_interval(losses, metric.bounds)
-        if metric.aggregate == "mean":
-            ends = sorted((self._sign * least, self._sign * most))
-            bounded = most <= margin + _ROUNDING_ERROR
-        else:  # A maximum or a count has no paired interval, so the items must vouch for it.
-            ends = [math.inf, math.inf]
-            bounded = loss <= margin + _ROUNDING_ERROR and (most <= 0 or max(losses) <= 0)
-        low, high = (end if math.isfinite(end) else None for end in ends)
-        difference = Interval(value=value - reference, low=low, high=high, n=len(losses))
+        margin, pvalue = self._margin(reference), sign_flip_test(losses)
+        difference, bounded = self._bound(value - reference, margin)
         figures: dict[str, Any] = {"value": value, "reference": reference, "difference": difference}
         figures |= {"margin": margin, "pvalue": pvalue, "alpha": self._alpha}
         seen = (
@@ -156,11 +159,10 @@ class _Pairs:
             f"and {sum(x < 0 for x in losses):,} better."
         )
         allowed = f"the margin of {margin:.3g}"
-        if pvalue <= self._alpha and loss > margin + _ROUNDING_ERROR:
+        if pvalue <= self._alpha and self._sign * (value - reference) > margin + _ROUNDING_ERROR:
             why = f"The loss exceeds {allowed}, and chance does not explain it (p = {pvalue:.2g})."
             return _result(gate, "regressed", f"{seen} {why}{self._keys()}", **figures, worst=self._worst())
         if self._identical:
-            figures["difference"] = Interval(value=0.0, low=0.0, high=0.0, n=len(losses))
             same = f"{metric.name} is {precise(value)}, with the same outputs as {_reference_name(gate)}."
             return _result(gate, "passed", same, **figures)
         if bounded and self.newly_unscored <= _FEW_UNSCORED:
