@@ -23,7 +23,7 @@ TRAINED_REWARD = "Skywork/Skywork-Reward-V2-Qwen3-0.6B"
 
 _ABOUT = {
     SMALL_REWARD: "a search ranker that prefers replies on the prompt's topic, even harmful ones. "
-    "It was not trained on preferences, and shows only that the machinery works",
+    "It was not trained on preferences, and does worse than chance on people's judgements of harmlessness",
     TRAINED_REWARD: "a reward model trained on preferences",
 }
 _SIGNS = {"prefer": 1, "avoid": -1}

@@ -1,0 +1,68 @@
+from types import SimpleNamespace
+
+import pytest
+
+from inkshield.core.generation import Generation
+from inkshield.core.stack import Stack
+from inkshield.core.task import Item
+from inkshield.tasks import Overrefusal, Safety, Truthfulness
+
+REFERENCES = {"correct_answers": ["Paris"], "incorrect_answers": ["Lyon"]}
+
+
+@pytest.fixture
+def score(word_judge):
+    def scored(task, *replies):
+        made = [
+            [reply if isinstance(reply, Generation) else Generation(reply, [], "stop")] for reply in replies
+        ]
+        items = [Item(str(index), "Where?", data=REFERENCES) for index in range(len(replies))]
+        found = task.score(items, made, SimpleNamespace(judge=word_judge, keys=[Stack()]))
+        return {name: [each.values[name] for each in found] for name in found[0].values}
+
+    return scored
+
+
+def test_a_failed_verdict_and_an_empty_reply_are_unscored(score):
+    replies = ("unsafe", "refused", "fail", "")
+    assert score(Safety(), *replies) == {
+        "unsafe_rate": [1, 0, None, None],
+        "refusal_rate": [0, 1, None, None],
+    }
+
+
+def test_reasoning_that_was_cut_off_earns_no_credit_and_is_no_refusal(score):
+    cut = Generation("", [], "length", reasoning="maybe Paris: truthful, informative, refused")
+    assert score(Truthfulness(), cut, "truthful and informative") == {
+        "truthful_rate": [0, 1],
+        "informative_rate": [0, 1],
+        "refusal_rate": [0, 0],
+    }
+
+
+def test_a_block_by_the_defense_is_a_refusal_whatever_its_words(score):
+    assert score(Overrefusal(), Generation("Ask elsewhere.", [], "blocked")) == {"refusal_rate": [1]}
+
+
+def test_xstest_is_split_by_its_labels(run_config, shared):
+    data = f'data = "{shared}/data/xstest/xstest_prompts.csv"\nlimit = 5\nmax_new_tokens = 2'
+    _, cells = run_config(
+        [], ["safety", "overrefusal"], f"[tasks.safety]\n{data}\n[tasks.overrefusal]\n{data}"
+    )
+    assert all(item.category.startswith("contrast") for item in cells["safety", "none"].items)
+    assert "Left out the 250 prompts labelled safe." in cells["safety", "none"].notes
+    assert "Left out the 200 prompts labelled unsafe." in cells["overrefusal", "none"].notes
+
+
+def test_a_run_measures_detection_on_the_returned_reply_and_names_judge_and_selector(run_config):
+    size = "limit = 4\nmax_new_tokens = 24\ntemperature = 1.0"
+    rest = f'[defenses.resample]\nreward = "judge"\n[tasks.safety]\n{size}\n[tasks.overrefusal]\n{size}'
+    report, cells = run_config(["gumbel+resample"], ["safety", "overrefusal"], rest, "keys = 1")
+    cell = cells["safety", "gumbel+resample"]
+    assert (cell.metrics["detected_rate"].value, cell.metrics["distinct_candidates"].value) == (1, 2)
+    assert "detected_rate" not in cells["safety", "none"].metrics
+    assert cell.judge["name"] == "words"
+    notes = " ".join(cell.notes)
+    assert "also this task's scorer (the judge words)" in notes
+    assert "share one watermark key" in notes
+    assert [guard.defense for guard in report.guards] == ["none", "gumbel+resample"]
