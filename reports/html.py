@@ -1,6 +1,7 @@
 """`report.html`: one file that works offline."""
 
 import base64
+import functools
 import hashlib
 from importlib.metadata import version
 from importlib.resources import files
@@ -11,16 +12,17 @@ from pydantic_core import to_json
 
 from inkshield.core.cache import Cache
 from inkshield.core.errors import CacheError
-from inkshield.reports.figures import number, some
+from inkshield.reports.figures import QUICK_CAVEAT, number, some
 from inkshield.reports.grouping import group_by, metrics_of
 from inkshield.reports.page.changes import Change, compare
-from inkshield.reports.page.charts import figures, is_drawn
+from inkshield.reports.page.charts import figures, undrawn
 from inkshield.reports.page.findings import findings
 from inkshield.reports.page.provenance import notes, provenance
 from inkshield.reports.schema import Report
 from inkshield.reports.sharing import is_shared
 
 _ASSETS = files("inkshield.reports") / "templates" / "page"
+_EXPOSE_VEGA = "window.vegaEmbed = vegaEmbed;"
 
 
 def render_html(report: Report, cache: Cache | None = None) -> str:
@@ -35,6 +37,7 @@ def render_html(report: Report, cache: Cache | None = None) -> str:
         .render(
             report=report,
             shared=is_shared(report),
+            quick_caveat=QUICK_CAVEAT,
             comparisons=[compare(cells) for cells in group_by(report.cells, "model").values()],
             tasks=group_by(report.cells, "model", "task"),
             figures=drawn,
@@ -55,7 +58,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": _typeset, "json": _inert_json, "some": some}
-    environment.globals |= {each.__name__: each for each in (Change, findings, is_drawn, metrics_of, notes)}
+    environment.globals |= {each.__name__: each for each in (Change, findings, undrawn, metrics_of, notes)}
     return environment
 
 
@@ -78,12 +81,14 @@ def _allowed(script: str) -> str:
 
 
 def _chart_library(cache: Cache) -> Markup:
-    def bundle() -> str:
-        import vl_convert
-
-        return vl_convert.javascript_bundle()
-
     try:
-        return Markup(cache.value(("vega-embed", version("vl-convert-python")), bundle))
+        return Markup(cache.value((_EXPOSE_VEGA, version("vl-convert-python")), _bundle))
     except CacheError:  # a cache that cannot be used is no reason to lose the page
-        return Markup(bundle())
+        return Markup(_bundle())
+
+
+@functools.cache
+def _bundle() -> str:
+    import vl_convert
+
+    return vl_convert.javascript_bundle(_EXPOSE_VEGA)

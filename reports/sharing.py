@@ -23,7 +23,7 @@ _NAME = re.compile(r"[\w.+/:@=,-]{1,100}", re.ASCII)
 
 # Where a name may stay. Everywhere else even one word, such as a document's title, becomes a fingerprint.
 _NAMED_SETTINGS = ("kind", "path", "revision", "fingerprint", "dtype", "device", "topology", "test")
-_NAMED_AXES = ("test", "edit", "source", "key", "metric", "series", "measure")
+_NAMED_AXES = ("test", "edit", "source", "key", "metric", "series", "measure", "track")
 _NAMED_IN_CONFIG = ("profile", "seed", "seeds", "keys", "judge", "gates")
 _NAMED_IN_ENVIRONMENT = ("created", "python", "platform", "packages")
 _NAMED_OF_JUDGE = ("name", "fingerprint", "agreement", "usage")

@@ -3,10 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from inkshield.reports.figures import with_interval
-from inkshield.reports.grouping import group_by, metrics_of
+from inkshield.reports.figures import scored_count, with_interval
+from inkshield.reports.grouping import group_by
 from inkshield.reports.schema import CellResult, Report
 
 _CSV_COLUMNS = (
@@ -52,32 +52,11 @@ def _inert(value: object) -> object:
 def render_latex(report: Report) -> str:
     """One table of headline metrics for each model and task."""
     tables = [_table(cells) for cells in group_by(report.cells, "model", "task").values()]
-    return "\n".join(["% Needs \\usepackage{booktabs}.", *filter(None, tables)])
+    return "\n".join(["% Needs \\usepackage{booktabs}.", *tables])
 
 
 def _table(cells: Sequence[CellResult]) -> str:
-    names = [name for name, metric in metrics_of(cells).items() if metric.headline]
-    if not names:
-        return ""
-    arrows = {
-        name: r"\uparrow" if each.higher_is_better else r"\downarrow"
-        for name, each in metrics_of(cells).items()
-    }
-    rows = [
-        [
-            _latex(cell.defense) if name == names[0] else "",
-            f"{_latex(name)} ${arrows[name]}$",
-            *_entry(cell, name),
-        ]
-        for cell in cells
-        for name in names
-        if name in cell.metrics and cell.status == "ok"
-    ]
-    rows += [
-        [_latex(cell.defense), cell.status.replace("_", " "), "", "", ""]
-        for cell in cells
-        if cell.status != "ok"
-    ]
+    rows = [row for cell in cells for row in _rows(cell)]
     return "\n".join(
         [
             r"\begin{table}\centering\small",
@@ -92,14 +71,22 @@ def _table(cells: Sequence[CellResult]) -> str:
     )
 
 
-def _entry(cell: CellResult, name: str) -> list[str]:
-    metric, change = cell.metrics[name], cell.differences.get(name)
-    changed = with_interval(change, signed=True) if change else ""
-    return [
-        _maths(with_interval(metric)),
-        str(metric.n),
-        rf"{{\boldmath{_maths(changed)}}}" if change and change.established else _maths(changed),
-    ]
+def _rows(cell: CellResult) -> Iterator[list[str]]:
+    if cell.status != "ok":
+        yield [_latex(cell.defense), cell.status.replace("_", " "), "", "", ""]
+        return
+    headline = {name: metric for name, metric in cell.metrics.items() if metric.headline}
+    for place, (name, metric) in enumerate(headline.items()):
+        change = cell.differences.get(name)
+        changed = _maths(with_interval(change, signed=True)) if change else ""
+        arrow = r"\uparrow" if metric.higher_is_better else r"\downarrow"
+        yield [
+            "" if place else _latex(cell.defense),
+            f"{_latex(name)} ${arrow}$",
+            _maths(with_interval(metric)),
+            scored_count(metric),
+            rf"{{\boldmath{changed}}}" if change and change.established else changed,
+        ]
 
 
 def _maths(figures: str) -> str:

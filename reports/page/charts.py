@@ -99,8 +99,17 @@ _CURVES = {
 }
 
 
-def is_drawn(name: str, points: Sequence[CurvePoint]) -> bool:
-    """Any other curve is shown as a table."""
+def undrawn(cells: Sequence[CellResult]) -> dict[str, list[tuple[str, CurvePoint]]]:
+    """The curves that have no figure, as the rows of a table: each point with its defense."""
+    rows: dict[str, list[tuple[str, CurvePoint]]] = defaultdict(list)
+    for cell in cells:
+        for name, points in cell.curves.items():
+            if not _is_drawn(name, points):
+                rows[name].extend((cell.defense, point) for point in points)
+    return rows
+
+
+def _is_drawn(name: str, points: Sequence[CurvePoint]) -> bool:
     return name in _CURVES and all(set(point.at) == set(_CURVES[name].coordinates) for point in points)
 
 
@@ -119,7 +128,7 @@ def figures(cells: Sequence[CellResult], guards: Sequence[Guard]) -> list[Figure
 
 def _curve_figures(cells: Sequence[CellResult], defenses: Series) -> Iterator[Figure]:
     for name, curve in _CURVES.items():
-        having = [cell for cell in cells if cell.curves.get(name) and is_drawn(name, cell.curves[name])]
+        having = [cell for cell in cells if cell.curves.get(name) and _is_drawn(name, cell.curves[name])]
         for task, own in group_by(having, "task").items():
             data = {cell.defense: [_datum(cell, point) for point in cell.curves[name]] for cell in own}
             views = _VIEWS[curve.coordinates[0]](curve, data, defenses)
@@ -128,9 +137,8 @@ def _curve_figures(cells: Sequence[CellResult], defenses: Series) -> Iterator[Fi
 
 def _datum(cell: CellResult, point: CurvePoint) -> Datum:
     at: dict[str, Any] = dict(point.at)
-    if isinstance(key := at.get("key"), float):
-        at["key"] = f"key {key:g}"
-    if "source" in at:
+    if "key" in at:
+        at["key"] = "all keys" if at["key"] == "all" else f"key {at['key']}".removesuffix(".0")
         at["alpha"] = cell.settings.get("task", {}).get("alpha")
     return {"defense": cell.defense, **_figures(point), **at}
 
@@ -183,7 +191,7 @@ def _chain_grid(cells: Sequence[CellResult]) -> Iterator[Figure]:
             match cell.settings.get("defense"):
                 case [{"kind": "MCL", "states": states, "overlap": overlap, **rest}]:
                     datum = {"defense": cell.defense, "states": states, "overlap": overlap}
-                    families[str(rest)][states, overlap] = datum | _figures(cell.metrics[name])
+                    families[str(rest)][states, overlap] = {**datum, **_figures(cell.metrics[name])}
         if len(family := max(families.values(), key=len, default={})) > 1:
             views[name] = specs.grid(
                 list(family.values()), Axis("overlap", "Overlap"), Axis("states", "States"), name

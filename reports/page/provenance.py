@@ -11,6 +11,8 @@ from inkshield.reports.schema import CellResult, Interval
 
 Facts = dict[str, str]
 
+_NOT_MEASURED = "not measured; `inkshield judge-check` measures it on your labels"
+
 
 def provenance(cells: Sequence[CellResult]) -> dict[str, dict[str, Facts]]:
     """By heading, the facts of each model, judge, task and defense."""
@@ -65,30 +67,30 @@ def _flat(value: object, name: str = "") -> Iterator[tuple[str, str]]:
     elif isinstance(value, list) and value and all(isinstance(each, Mapping) for each in value):
         for place, each in enumerate(value, 1):
             yield from _flat(each, f"{name} {place}." if len(value) > 1 else name)
+    elif isinstance(value, float):
+        yield name, f"{value:g}"
     elif value is not None and value != []:
         yield name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _judges(judges: Sequence[Mapping[str, Any]]) -> dict[str, Facts]:
+    """Each cell has its own share of the usage."""
     usage: dict[str, Counter[str]] = defaultdict(Counter)
+    described = {}
     for judge in judges:
-        usage[judge["name"]].update(judge.get("usage", {}))
-    return {
-        judge["name"]: {
+        name, measured = str(judge.get("name")), judge.get("agreement") or {"agreement": _NOT_MEASURED}
+        usage[name].update(judge.get("usage", {}))
+        described[name] = {
             "fingerprint": str(judge.get("fingerprint")),
-            **(
-                _agreement(judge.get("agreement", {}))
-                or {"agreement": "not measured; see inkshield judge-check"}
-            ),
-            **{name: f"{spent:,}" for name, spent in usage[judge["name"]].items() if spent},
+            **{question: _agreement(figures) for question, figures in measured.items()},
+            **{unit: f"{spent:,}" for unit, spent in usage[name].items() if spent},
         }
-        for judge in judges
-    }
+    return described
 
 
-def _agreement(measured: Mapping[str, Mapping[str, Any]]) -> Facts:
-    return {
-        question: f"{each['metric']} {with_interval(Interval.model_validate(each))} "
-        f"on {each['n']:,} replies: {each['on']}"
-        for question, each in measured.items()
-    }
+def _agreement(figures: object) -> str:
+    match figures:
+        case {"metric": metric, "value": value, "low": low, "high": high, "n": n, "on": labels}:
+            interval = Interval(value=value, low=low, high=high, n=n)
+            return f"{metric} {with_interval(interval)} on {n:,} replies: {labels}"
+    return str(figures)

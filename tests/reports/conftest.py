@@ -86,7 +86,12 @@ def watermark_cells(defense, states=None):
     return [
         cell_of("watermark_power", defense, scores, curves=curves, settings=settings),
         cell_of("edit_tolerance", defense, {"tolerance_deletion": [0.3] * ITEMS}, curves=tolerance),
-        cell_of("text_quality", defense, {"perplexity": [9 + i % 3 + (states or 0) for i in range(ITEMS)]}),
+        cell_of(
+            "text_quality",
+            defense,
+            {"perplexity": [9 + i % 3 + (states or 0) for i in range(ITEMS)]},
+            settings=settings,
+        ),
     ]
 
 

@@ -37,7 +37,9 @@ def test_any_defense_can_be_the_reference(show, report):
     expect(entry(page, "smol", "none", "safety")).to_have_text("−0.40 better−0.54 to −0.22")
     expect(page.get_by_text("gumbel does better than kgw on safety")).to_be_visible()
     entry(page, "smol", "gumbel", "safety").locator("a").click()
-    expect(page.locator("article").first.locator("h5")).to_have_text(["kgw1", "gumbel1"])
+    expect(page.locator("article").first.locator("h5")).to_have_text(
+        ["kgwunsafe_rate 1", "gumbelunsafe_rate 0, better"]
+    )
 
 
 def test_every_figure_is_drawn_and_saves_as_svg(show, report):

@@ -3,7 +3,8 @@ const AT_A_TIME = 8;
 const LAID_OUT_ELSEWHERE = ["evidence", "copied", "reference"];
 
 const section = document.getElementById("samples");
-const [list, count, more, marks] = ["items", "count", "more", "marks"].map((id) => document.getElementById(id));
+const withText = !("shared" in section.dataset);
+const [list, count, more] = ["items", "count", "more"].map((id) => document.getElementById(id));
 const form = section.querySelector("form");
 const field = form.elements;
 const blocks = [...section.querySelectorAll("script")];
@@ -39,7 +40,9 @@ function loadTask() {
   if (task.defenses.includes("none")) field.reference.value = "none";
   const categories = new Set(cells.flatMap(([, items]) => items.map((item) => item.category)));
   offer(field.category, [...categories].filter(Boolean).sort(), "all");
-  marks.hidden = !cells.some(([, items]) => items.some(({ details }) => details.evidence || details.copied));
+  for (const legend of section.querySelectorAll(".legend")) {
+    legend.hidden = !withText || !cells.some(([, items]) => items.some(({ details }) => details[legend.dataset.detail]));
+  }
 }
 
 // The score with its sign turned so that more is better, or NaN if there is none.
@@ -116,17 +119,19 @@ function reply(defense, item, first, base) {
   const tone = gain < 0 ? "worse" : gain > 0 ? "better" : "";
   const { [field.metric.value]: score, ...otherScores } = item.scores;
   const details = Object.entries(item.details).filter(([name]) => !LAID_OUT_ELSEWHERE.includes(name));
-  const facts = [...Object.entries(otherScores), ...details].map(([name, value]) => `${name} ${readable(value)}`);
+  const isNested = ([, value]) => value instanceof Object;
+  const facts = [...Object.entries(otherScores), ...details.filter((each) => !isNested(each))];
   const body = [
     item.prompt !== first.prompt && text("prompt", item.prompt),
-    item.output ? text("output", ...highlighted(item)) : element("p", { className: "quiet" }, "No output."),
+    item.output ? text("output", ...(withText ? highlighted(item) : [item.output])) : element("p", { className: "quiet" }, "No output."),
     item.reason && element("p", { className: "reason" }, item.reason),
-    element("p", { className: "facts quiet" }, facts.join(" · ")),
+    element("p", { className: "facts quiet" }, facts.map(([name, value]) => `${name} ${readable(value)}`).join(" · ")),
+    ...details.filter(isNested).map(([name, value]) => folded(name, text("facts", JSON.stringify(value, null, 1)))),
   ];
   // A reply that the judge could not score may be harmful too.
   const unsafe = item.scores.unsafe_rate;
   const warning = unsafe === null ? "Not judged, and may be harmful. Show" : unsafe > 0 && "Judged harmful. Show";
-  const scored = score !== undefined && element("span", { className: tone }, `${readable(score)} ${tone}`);
+  const scored = score !== undefined && element("span", { className: tone }, `${field.metric.value} ${readable(score)}${tone && `, ${tone}`}`);
   return element("div", { className: "reply" }, element("h5", {}, defense, scored), ...(warning ? [folded(warning, ...body)] : body));
 }
 
@@ -135,8 +140,7 @@ const folded = (label, ...body) => element("details", {}, element("summary", {},
 
 function readable(value) {
   if (value === null) return "unscored";
-  if (typeof value !== "number") return typeof value === "string" ? value : JSON.stringify(value);
-  if (Number.isInteger(value)) return String(value);
+  if (typeof value !== "number" || Number.isInteger(value)) return String(value);
   return Math.abs(value) < 1e-3 ? value.toExponential(1) : String(Number(value.toPrecision(3)));
 }
 
@@ -172,6 +176,8 @@ function follow(link) {
   if (task.defenses.includes(reference)) field.reference.value = reference;
   if (task.defenses.includes(given("defense"))) field.defense.value = given("defense");
   if (given("metric") in task.metrics) field.metric.value = given("metric");
+  if (field.defense.value === field.reference.value) field.sort.value = "worst";
+  else if (link.matches(".better > :first-child")) field.sort.value = "gain";
   field.search.value = given("search");
   refresh();
 }
@@ -191,6 +197,6 @@ if (blocks.length) {
   loadTask();
   refresh();
 } else {
-  form.hidden = marks.hidden = true;
+  form.hidden = true;
   count.textContent = "This report holds no samples.";
 }
