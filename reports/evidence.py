@@ -52,16 +52,16 @@ class Detections(BaseModel):
     def heading(self) -> str:
         options = ", ".join(f"{name} {value}" for name, value in self.watermark.items() if value is not None)
         keys = f", under {self.keys} keys" if self.keys > 1 else ""
-        return f"{self.defense} ({options}){keys}; tokenizer {self.model}; test {self.test}; alpha {self.alpha:g}"
+        return f"{self.defense} ({options}){keys}\ntokenizer {self.model}, {self.test}, alpha {self.alpha:g}"
 
     @property
     def summary(self) -> str:
         marked, short = (sum(text.verdict == kind for text in self.texts) for kind in ("marked", "too short"))
-        chance = self.alpha * (len(self.texts) - short)
+        chance = f"{self.alpha * (len(self.texts) - short):.3g}"
         return (
             f"{marked:,} of {len(self.texts):,} marked"
             + (f", {short:,} too short for a verdict" if short else "")
-            + f". If none were, chance would flag up to {round(chance, 2) if chance > 1 else chance:g} on average."
+            + f". If none were, chance would flag up to {chance} on average."
         )
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from inkshield.core.errors import ConfigError
+from inkshield.core.errors import ConfigError, DataError
 
 if TYPE_CHECKING:
     from inkshield.cli.detect_settings import Settings
@@ -126,10 +126,12 @@ def _read(files: Sequence[Path], column: str | None) -> Iterator[tuple[str, str]
         if path.is_file() and format_of(path) in TEXT_SUFFIXES:
             yield str(path), read_text(path)
             continue
-        # A log may hold empty replies. If no row has any text, the strict reading says what is wrong.
+        # A log may hold empty replies.
         records = load_records(path, [replace(TEXT, required=False)], columns)
         if not any(record.get(TEXT.name) for record in records):
-            records = load_records(path, [TEXT], columns)
+            raise DataError(
+                f"Found no text in {path}. If it is a table, name the text's header with --column."
+            )
         for record in records:
             yield f"{path}:{record.id}" if len(files) > 1 else record.id, record.get(TEXT.name, "")
 

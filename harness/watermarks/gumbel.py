@@ -108,7 +108,7 @@ class Gumbel(Watermark):
             check_options(test, options, likelihood.readings)
             return [
                 Finding.of(likelihood.pivot_test(self.uniforms(each.grams), each), each.n, alpha, not each.n)
-                for each in likelihood.readings(texts, window=self.window, **options)
+                for each in likelihood.readings(texts, window=self.window, per_token=False, **options)
             ]
         run = _PIVOT_TESTS[test]
         check_options(test, options, run)

@@ -91,8 +91,9 @@ def check_alpha(alpha: float) -> None:
 
 
 def check_options(test: str, options: Mapping[str, Any], function: Callable[..., Any] | None = None) -> None:
-    """Refuse what is not an option of `function`, whose first parameter is its data."""
-    known = dict(list(parameters(function).items())[1:]) if function and options else {}
+    """Refuse what is not an option of `function`, that is, a parameter with a default."""
+    declared = parameters(function) if function and options else {}
+    known = {name: each for name, each in declared.items() if each.default is not each.empty}
     for name, value in options.items():
         if name not in known:
             raise ConfigError(f"The test {test}: {unknown('option', name, known)}")

@@ -72,5 +72,5 @@ class KGW(Watermark):
                 alpha,
                 self.gamma ** len(each.grams) > alpha,
             )
-            for each in likelihood.readings(texts, window=self.window, **options)
+            for each in likelihood.readings(texts, window=self.window, per_token=True, **options)
         ]

@@ -15,20 +15,22 @@ from scipy.special import expit
 from inkshield.core.errors import ConfigError
 from inkshield.engine import Model, local
 from inkshield.watermarks.convolution import score_sum_test, weighted_binomial_test
-from inkshield.watermarks.keyed import Texts, as_ids, first_rows
+from inkshield.watermarks.keyed import Texts, as_ids, first_rows, fresh_grams
 from inkshield.watermarks.result import Floats, Integers, TestResult
 from inkshield.watermarks.surprise import Surprise, read_surprise
 
 NAME = "likelihood"
 
-_TRUST = 0.9
-_EDIT_SLOPE, _EDIT_OFFSET = 1.0, 0.0
-_INSERTED = 0.4
-_GUESS_TRUST = 0.5
-_POWERS = (0.3, 0.8, 2.0)
-_FLOOR = 0.001
-_LEAST_WEIGHT = 0.01
-_COLDEST = 0.1
+# Fitted to 80 Gumbel texts of SmolLM2-135M, clean and under random, word and fluent edits.
+_TRUST = 0.98  # the most weight that a reading can have
+_RANDOM_SLOPE, _RANDOM_OFFSET = 1.3, -2.5  # from a token's log odds to those of its being a random one
+_REWORDED_BELOW, _REWORDED_WIDTH = 1.9, 1.9  # an editor's own words are unlikely too, only less so
+_POWERS = (0.2, 0.7, 1.05)  # without the prompt and after edits, the model mostly understates a probability
+_LEAST_CHANCE = 1e-5
+
+_INSERTED = 0.4  # the share of random tokens taken to be insertions rather than substitutions
+_LEAST_WEIGHT = 0.01  # so a token has at most 100 readings
+_COLDEST = 0.1  # greedy text is read as if sampled at this temperature
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,12 @@ class Readings:
 
 
 def readings(
-    texts: Texts, model: Model | None = None, temperature: float | None = None, *, window: int
+    texts: Texts,
+    model: Model | None = None,
+    temperature: float | None = None,
+    *,
+    window: int,
+    per_token: bool,
 ) -> list[Readings]:
     """`model` needs the tokenizer of the generating model; `temperature` is the one it sampled at."""
     if model is None or temperature is None or not 0 <= temperature < math.inf:
@@ -56,21 +63,28 @@ def readings(
         )
     arrays, temperature = [as_ids(text) for text in texts], max(temperature, _COLDEST)
     surprises = read_surprise(local(model), texts, temperature)
-    return [_readings(*pair, window, temperature) for pair in zip(arrays, surprises, strict=True)]
+    return [_readings(*pair, window, per_token, temperature) for pair in zip(arrays, surprises, strict=True)]
 
 
-def _readings(ids: Integers, surprise: Surprise, window: int, temperature: float) -> Readings:
+def _readings(
+    ids: Integers, surprise: Surprise, window: int, per_token: bool, temperature: float
+) -> Readings:
     edited = _edit_chances(surprise.log_odds)
+    reworded = expit((_REWORDED_BELOW - surprise.log_odds) / _REWORDED_WIDTH)
     # A token is kept, or was put in place of one of the model's guesses, or was inserted (-1).
     choices = np.full((len(ids), surprise.guesses.shape[1] + 2), -1)
     odds = np.zeros(choices.shape)
     choices[:, 0], choices[1:, 1:-1] = ids, surprise.guesses
-    odds[:1, 0], odds[1:, 0], odds[1:, -1] = 1.0, 1 - edited, edited * _INSERTED
-    odds[1:, 1:-1] = edited[:, None] * (1 - _INSERTED) * _GUESS_TRUST * surprise.guess_chances
-    positions, grams, weights = _contexts(choices, odds, window)
+    odds[:1, 0], odds[1:, 0], odds[1:, -1] = 1.0, (1 - edited) * (1 - reworded), edited * _INSERTED
+    odds[1:, 1:-1] = edited[:, None] * (1 - _INSERTED) * surprise.guess_chances
+    # The text as it stands always keeps a little weight, in case the model misjudges all of it.
+    fresh, written = fresh_grams(ids.tolist(), window, per_token)
+    walks = _contexts(choices, odds, window), (fresh, written, np.full(len(fresh), _LEAST_WEIGHT))
+    positions, grams, weights = (np.concatenate(parts) for parts in zip(*walks, strict=True))
     first = first_rows(grams, window + 1)
+    first = first[np.isin(positions[first], fresh[fresh > 0])]
     positions = positions[first]
-    chances = np.exp(surprise.log_chances[positions - 1, None] * _POWERS).clip(_FLOOR, 1)
+    chances = np.exp(surprise.log_chances[positions - 1, None] * _POWERS).clip(_LEAST_CHANCE, 1)
     return Readings(grams[first], _TRUST * weights[first], chances, temperature, len(np.unique(positions)))
 
 
@@ -78,7 +92,7 @@ def _edit_chances(log_odds: Floats) -> Floats:
     """The chance that each token is a random one, with the share of such tokens fitted to the text (EM)."""
     rate = 0.2
     for _ in range(10):
-        chances: Floats = expit(math.log(rate / (1 - rate)) - _EDIT_SLOPE * log_odds + _EDIT_OFFSET)
+        chances: Floats = expit(math.log(rate / (1 - rate)) - _RANDOM_SLOPE * log_odds + _RANDOM_OFFSET)
         rate = (chances.sum() + 1) / (len(chances) + 5)
     return chances
 
@@ -92,7 +106,8 @@ def _contexts(choices: Integers, odds: Floats, window: int) -> tuple[Integers, I
     positions = np.arange(1, len(choices))
     grams = np.zeros((len(positions), window + 1), np.int64)
     grams[:, -1], weights, missing = choices[1:, 0], odds[1:, 0], np.full(len(positions), window)
-    finished, back = [], 0
+    finished: list[tuple[Integers, Integers, Floats]] = []
+    back = 0
     while not finished or len(positions):
         full, back = missing == 0, back + 1
         finished.append((positions[full], grams[full], weights[full]))

@@ -124,9 +124,9 @@ class MCL(Watermark):
         for ids in arrays:
             rows, new = np.searchsorted(tokens, ids), first_rows(ids.reshape(-1, 1), 1)[1:]
             states = primary[rows]
-            valid = (self.allowed[states[new - 1]] & members[rows[new]]).any(axis=1)
+            valid = np.asarray((self.allowed[states[new - 1]] & members[rows[new]]).any(axis=1), np.float64)
             score = float(self.allowed[states[:-1], states[1:]].mean()) if len(ids) > 1 else 0.0
-            read.append((Evidence(new, valid.astype(np.float64), np.ones_like(new), rate), score))
+            read.append((Evidence(new, valid, np.ones_like(new), rate), score))
         return read
 
 

@@ -17,7 +17,7 @@ from inkshield.engine import local
 from inkshield.watermarks import rewriters
 from inkshield.watermarks.edits import Edit, Edited, Original, Span, replace_spans, share
 
-_WORD = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)*")
+_WORD = re.compile(r"\b[^\W\d_]+(?:['’][^\W\d_]+)*\b")
 _SENTENCE = re.compile(r"\S.*?(?:[.!?][\"'”’)]*(?=\s)|(?=[^\S\n]*$))", re.MULTILINE)
 _MASKED_AT_ONCE = 0.15  # the share that masked language models are trained to fill
 _WORDS_PER_PASSAGE = 200

@@ -1,10 +1,13 @@
 """How likely a language model finds each token of a text. No key is involved."""
 
+from __future__ import annotations
+
 import functools
 import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,9 +15,13 @@ from inkshield.core.fingerprints import source_digest
 from inkshield.engine import LocalModel
 from inkshield.watermarks.result import Floats, Integers
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 # A longer text is read in pieces, which bounds the memory that its logits take.
 _PIECE, _LEAD_IN = 448, 64
 _GUESSES = 3
+_CPU_ROWS_AT_ONCE = 8  # so that temporaries stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -50,17 +57,27 @@ def _read(model: LocalModel, temperature: float, texts: list[list[int]]) -> list
     pieces = [texts[index][max(0, start - _LEAD_IN) : start + _PIECE] for index, start in starts]
     read = {}
     for number, logits in model.logits(pieces, [min(start, _LEAD_IN) for _, start in starts]):
-        tokens = torch.tensor(pieces[number][-len(logits) :], device=logits.device)[:, None]
-        own, top = logits.gather(1, tokens), logits.topk(_GUESSES)
-        total = (logits / temperature).logsumexp(-1, keepdim=True)
-        columns = [
-            own / temperature - total,
-            own - logits.logsumexp(-1, keepdim=True) + math.log(logits.shape[-1]),
-            top.indices,
-            (top.values / temperature - total).exp(),
-        ]
-        read[number] = torch.cat([column.cpu().double() for column in columns], 1).round(decimals=3).tolist()
+        tokens = torch.tensor(pieces[number][-len(logits) :], device=logits.device)
+        rows_at_once = _CPU_ROWS_AT_ONCE if logits.is_cpu else len(logits)
+        blocks = zip(logits.split(rows_at_once), tokens.split(rows_at_once), strict=True)
+        read[number] = (
+            torch.cat([_reduce(*block, temperature) for block in blocks]).round(decimals=3).tolist()
+        )
     rows: list[list[list[float]]] = [[] for _ in texts]
     for number, (index, _) in enumerate(starts):
         rows[index] += read[number]
     return rows
+
+
+def _reduce(logits: Tensor, tokens: Tensor, temperature: float) -> Tensor:
+    import torch
+
+    own, top = logits.gather(1, tokens[:, None]), logits.topk(_GUESSES)
+    total = (logits / temperature).logsumexp(-1, keepdim=True)
+    columns = [
+        own / temperature - total,
+        own - logits.logsumexp(-1, keepdim=True) + math.log(logits.shape[-1]),
+        top.indices,
+        (top.values / temperature - total).exp(),
+    ]
+    return torch.cat([column.cpu().double() for column in columns], dim=1)

@@ -48,11 +48,15 @@ class SynthID(Watermark):
     key: int | str | None = None
     window: int = 4
     depth: int = 30
+    table_size: int = 2**20
+    """Coin flips in the table. A text is scored on each once, so a small table runs out in a long text."""
 
     def __post_init__(self) -> None:
         check_window(self.window, least=1)
         if not 1 <= self.depth <= MOST_DEPTH:
             raise ConfigError(f"depth must be from 1 to {MOST_DEPTH}, got {self.depth}.")
+        if not 2**10 <= self.table_size <= 2**24:
+            raise ConfigError(f"table_size must be from 2**10 to 2**24, got {self.table_size}.")
 
     def check(self, decoding: Decoding) -> None:
         if decoding.greedy:
@@ -68,7 +72,12 @@ class SynthID(Watermark):
         seed, *keys = (
             int(digest("synthid", key_number(self.secret), index)[:15], 16) for index in range(self.depth + 1)
         )
-        return SynthIDTextWatermarkingConfig(ngram_len=self.window + 1, keys=keys, sampling_table_seed=seed)
+        return SynthIDTextWatermarkingConfig(
+            ngram_len=self.window + 1,
+            keys=keys,
+            sampling_table_seed=seed,
+            sampling_table_size=self.table_size,
+        )
 
     def sample(self, step: Step) -> torch.Tensor:
         import torch
