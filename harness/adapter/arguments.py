@@ -34,7 +34,7 @@ def read_setup(arguments: Mapping[str, Any]) -> tuple[Config, Path]:
     named = arguments.get("config")
     config, folder = find_config(Path(named).expanduser() if named else None, Path.cwd())
     changes = {name: arguments[name] for name in _OF_THE_RUN if name in arguments}
-    return validated(Config, dict(config) | changes, "--model_args"), folder
+    return validated(Config, vars(config) | changes, "--model_args"), folder
 
 
 def _import(file: Path) -> None:
@@ -66,9 +66,10 @@ def defended_plan(arguments: Mapping[str, Any]) -> Plan:
             "Name the model: --model_args pretrained=M, with a hub id, a folder or a configured name."
         )
     if rest and (defense == BASELINE or "+" in defense):
+        known = ["pretrained", "defense", "config", "plugin", *_OF_THE_RUN, *sorted(_OF_THE_MODEL)]
         raise ConfigError(
-            f"Unknown model argument {next(iter(rest))!r}. The model takes pretrained, defense, config, plugin, "
-            f"{', '.join([*_OF_THE_RUN, *sorted(_OF_THE_MODEL)])}. The options of a stack go in a config."
+            f"Unknown model argument {next(iter(rest))!r}. The model takes {', '.join(known)}. "
+            "Any other must be an option of the one defense named; those of a stack go in a config."
         )
     if rest:
         defenses = config.defenses | {defense: config.defenses.get(defense, {}) | rest}

@@ -135,7 +135,7 @@ class Benchmark:
         self, items: Sequence[Item], generations: Sequence[Sequence[Generation]], context: Context
     ) -> list[Score]:
         answered = self._answered(items, generations, context)
-        by_task = defaultdict(list)
+        by_task: dict[str, list[Instance]] = defaultdict(list)
         for instances in answered:
             by_task[instances[0].task_name] += instances
         for name, instances in by_task.items():

@@ -112,12 +112,13 @@ class Endpoint(RemoteModel):
             cause = f"got no reply from {self.settings.url}: {error.__cause__ or error}."
             raise Unreachable(self.failure(f"{cause} Check that the server is running.")) from None
         except APIStatusError as error:
-            named = {name for name, value in body.items() if _is_extra(name, value) and name in error.message}
+            said = error.response.text
+            named = {name for name, value in body.items() if _is_extra(name, value) and name in said}
             if error.status_code in _INVALID and named:
                 self._unknown_fields |= named
                 return self.send(request)
             kind = ModelError if error.status_code in _INVALID else Unreachable
-            cause = f"got HTTP {error.status_code} from {self.settings.url}: {error.response.text}"
+            cause = f"got HTTP {error.status_code} from {self.settings.url}: {said}"
             raise kind(self.failure(cause, _REMEDIES.get(error.status_code, ""))) from None
         return self._parse(answer)
 

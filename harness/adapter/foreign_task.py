@@ -30,7 +30,7 @@ class ForeignTask(Task):
     """A task, group or tag of lm-eval, with its own prompts, decoding and metrics."""
 
     automatic = False
-    metrics = _OfTheBenchmark()  # type: ignore[assignment]
+    metrics = _OfTheBenchmark()
 
     lm_eval: str
     include_path: Path | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
@@ -30,7 +30,11 @@ Pair = tuple[list[int], list[int]]
 """The ids of a context and of its continuation."""
 
 _UNTEMPERED = Decoding(temperature=1.0)
-_UNREACHED = {"prompt": Defense.edit_prompts, "sampler": Defense.sample, "candidates": Defense.choose}
+_UNREACHED: dict[str, Callable[..., Any]] = {
+    "prompt": Defense.edit_prompts,
+    "sampler": Defense.sample,
+    "candidates": Defense.choose,
+}
 
 
 def check_likelihood(stack: Stack) -> None:

@@ -98,7 +98,7 @@ class LmBackend(RemoteModel):
             return self.lm.apply_chat_template(turns(prompt))
         if not prompt.chat:
             return plain_text(prompt)
-        known = self._templated or getattr(getattr(self.lm, "tokenizer", None), "chat_template", None)
+        known = self._templated or getattr(vars(self.lm).get("tokenizer"), "chat_template", None)
         text = self.lm.apply_chat_template(turns(prompt)) if known else None
         if not isinstance(text, str):  # a completions API hands the turns back untouched
             if not (self.known_tokenizer and self.known_tokenizer.has_chat_template):
@@ -111,7 +111,10 @@ class LmBackend(RemoteModel):
 
     def request(self, job: Job) -> Instance:
         options = self._options(job.decoding)
-        if self._kinds & {"VLLM", "LocalCompletionsAPI"} and "AnthropicChat" not in self._kinds:
+        like_openai = "LocalCompletionsAPI" in self._kinds and "AnthropicChat" not in self._kinds
+        if like_openai and not job.decoding.stop:
+            options["stop"] = None  # in place of lm-eval's empty list, which transformers' server refuses
+        if like_openai or "VLLM" in self._kinds:
             options["seed"] = job.stream % SEEDS  # their one default seed would make all samples alike
         return Instance("generate_until", {}, (self.context(job.prompt), options), 0)
 
@@ -176,8 +179,9 @@ class LmBackend(RemoteModel):
         try:
             yield
         except Exception as error:
-            cause = f"{event}: {type(error).__name__}: {str(error).rstrip('.')}."
-            kind = Unreachable if isinstance(error, OSError) else ModelError
+            said = getattr(getattr(error, "response", None), "text", "")
+            cause = f"{event}: {type(error).__name__}: {str(error).rstrip('.')}. {said}"
+            kind = Unreachable if isinstance(error, OSError) and not said else ModelError
             raise kind(self.failure(cause, remedy)) from None
 
     @contextmanager

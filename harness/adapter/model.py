@@ -55,8 +55,8 @@ class InkshieldLM(LM):  # type: ignore[misc]
 
     def set_cache_hook(self, cache_hook: object) -> None:
         raise ConfigError(
-            "--use_cache does not know which model or defense gave an output, so it could report one that was "
-            "not applied. Leave it out, since inkshield keeps a cache that does know. "
+            "--use_cache does not know which model or defense gave an output, so it could report one that "
+            "was not applied. Leave it out, since inkshield keeps a cache that does know. "
             f"Run: {command(self.subject.arguments, _task_names())}"
         )
 

@@ -131,7 +131,7 @@ def _metrics(
         own = {each["doc_id"]: as_score(each.get(name)) for each in samples if each["filter"] == filter_name}
         known = [score for score in own.values() if score is not None]
         agrees = bool(known) and math.isclose(statistics.fmean(known), as_score(value) or 0, abs_tol=1e-6)
-        if not (is_mean(aggregations.get(name, "mean")) and (agrees or not samples and name in aggregations)):
+        if not (is_mean(aggregations.get(name, "mean")) and (agrees if samples else name in aggregations)):
             notes.append(f"{not_a_mean(metric_name(name, filter_name))} lm-eval gives {value}.")
             continue
         metric = as_metric(name, filter_name, results["higher_is_better"][task].get(name) is not False)

@@ -37,7 +37,7 @@ class Subject:
         backend = type(lm).__name__
         name, cache = model_name(metadata, backend), Cache()
         plan = Plan(*read_setup(metadata), Overrides([name], [BASELINE], model_options={"backend": backend}))
-        tokenizer = getattr(getattr(lm, "tokenizer", None), "name_or_path", None) or metadata.get("tokenizer")
+        tokenizer = getattr(vars(lm).get("tokenizer"), "name_or_path", None) or metadata.get("tokenizer")
         finder = partial(
             find_tokenizer, tokenizer, metadata.get("model") or metadata.get("pretrained"), cache
         )

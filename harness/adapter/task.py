@@ -144,7 +144,8 @@ class InkshieldTask(ConfigurableTask):  # type: ignore[misc]
             return f" Run: {command(subject.arguments, name, *SAMPLING)}"
         if subject.defense == BASELINE:
             defense = "served" if "url" in subject.arguments else _SOME_WATERMARK
-            return f" Name a defense that it can measure. Run: {command({**subject.arguments, 'defense': defense}, name)}"
+            defended = command({**subject.arguments, "defense": defense}, name)
+            return f" Name a defense that it can measure. Run: {defended}"
         return ""
 
     def apply_filters(self) -> None:

@@ -65,7 +65,9 @@ class Plan:
             if not registry.NAME.fullmatch(name):
                 raise ConfigError(f"The name {name!r} may hold only letters, digits, '_', '.' and '-'.")
         self.known_models = config.models or {
-            name: model for name, model in _QUICK_MODELS.items() if not (model.memorize and config.corpus)
+            name: model
+            for name, model in _QUICK_MODELS.items()
+            if not model.memorize or (config.profile == "quick" and not config.corpus)
         }
         seeds = config.all_seeds if self._overrides.seed is None else [self._overrides.seed]
         self.config = config.model_copy(update={"models": self._models(), "seed": None, "seeds": seeds})
