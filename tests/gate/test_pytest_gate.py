@@ -10,6 +10,10 @@ CONFTEST = f"""
 import json, pathlib
 import inkshield
 
+@inkshield.defense("mine")
+class Mine(inkshield.Defense):
+    pass
+
 @inkshield.task("quiz")
 class Quiz(inkshield.Task):
     metrics = (inkshield.Metric("good", True),)
@@ -24,6 +28,10 @@ class Quiz(inkshield.Task):
         good = json.loads(pathlib.Path("good.json").read_text())[context.cell.defense]
         return [inkshield.Score({{"good": i < good}}, items[i].prompt) for i in range(len(items))]
 """
+CONFIG = """
+models.m = { outputs = "outputs.csv", tasks = "quiz" }
+defenses = { alpha.kind = "mine", beta.kind = "mine" }
+"""
 AGAINST_NONE = '[[gates]]\nmetric = "quiz.good"\nagainst = "none"\nmargin = 0.1\n'
 
 
@@ -33,14 +41,14 @@ def warm_cache(tmp_path_factory):
 
 
 @pytest.fixture
-def run(pytester, tiny, warm_cache, monkeypatch):
+def run(pytester, warm_cache, monkeypatch):
     monkeypatch.setenv("INKSHIELD_CACHE", str(warm_cache))
     pytester.makeconftest(CONFTEST)
+    pytester.makefile(".csv", outputs="prompt,output\nHello,Hi")
 
     def run(*arguments, gates="", **good):
-        pytester.makefile(".json", good=json.dumps({"none": 40, "kgw": 40, "gumbel": 40} | good))
-        model = f'[models.m]\npath = "{tiny}"\ndevice = "cpu"\ntasks = "quiz"\ndefenses = ["kgw", "gumbel"]\n'
-        pytester.makefile(".toml", inkshield=model + gates)
+        pytester.makefile(".json", good=json.dumps({"none": 40, "alpha": 40, "beta": 40} | good))
+        pytester.makefile(".toml", inkshield=CONFIG + gates)
         return pytester.runpytest_subprocess("--inkshield", "--junitxml=junit.xml", *arguments)
 
     return run
@@ -59,14 +67,14 @@ def test_the_verdicts_are_the_same_serially_with_workers_and_from_compare(run, p
     folder = pytester.path
     run("--inkshield-save=base.json", gates=AGAINST_NONE).assert_outcomes(passed=3)
     serial = run(
-        "--inkshield-compare=base.json", "--inkshield-out=serial", gates=AGAINST_NONE, kgw=20, gumbel=38
+        "--inkshield-compare=base.json", "--inkshield-out=serial", gates=AGAINST_NONE, alpha=20, beta=38
     )
     failures = junit_failures(folder)
     assert serial.ret == pytest.ExitCode.TESTS_FAILED
-    assert failures.keys() == {"quiz[m-kgw]", "quiz[m-gumbel]"}
-    assert "good is 0.500, against 1.000 for the baseline" in failures["quiz[m-kgw]"]
-    assert "'q20' 1.000 -> 0.000" in failures["quiz[m-kgw]"]
-    assert failures["quiz[m-gumbel]"].startswith("Inconclusive")
+    assert failures.keys() == {"quiz[m-alpha]", "quiz[m-beta]"}
+    assert "good is 0.500, against 1.000 for the baseline" in failures["quiz[m-alpha]"]
+    assert "'q20' 1.000 -> 0.000" in failures["quiz[m-alpha]"]
+    assert failures["quiz[m-beta]"].startswith("Inconclusive")
     for file in ("junit.xml", "serial/report.md", "base.json"):
         assert "Xylophones" not in (folder / file).read_text()
     assert CORPUS in (folder / "serial/report.json").read_text()
@@ -76,8 +84,8 @@ def test_the_verdicts_are_the_same_serially_with_workers_and_from_compare(run, p
         "--inkshield-out=workers",
         "-n2",
         gates=AGAINST_NONE,
-        kgw=20,
-        gumbel=38,
+        alpha=20,
+        beta=38,
     )
     assert junit_failures(folder) == failures
     assert inkshield_command("compare", "base.json", "serial/report.json", "-o", "again")[0] == 1
@@ -89,12 +97,12 @@ def test_the_verdicts_are_the_same_serially_with_workers_and_from_compare(run, p
 
 
 def test_a_gate_gets_none_when_it_is_deselected_and_a_failed_run_saves_no_baseline(run, pytester):
-    result = run("-k", "kgw", "--inkshield-save=base.json", gates=AGAINST_NONE, kgw=20)
+    result = run("-k", "alpha", "--inkshield-save=base.json", gates=AGAINST_NONE, alpha=20)
     result.assert_outcomes(failed=1, deselected=2)
-    result.stdout.fnmatch_lines(["*for none: -0.500*", "  quiz[[]m-gumbel]: not run"])
+    result.stdout.fnmatch_lines(["*for none: -0.500*", "  quiz[[]m-beta]: not run"])
     assert [cell["defense"] for cell in read(pytester.path / "inkshield-out/report.json")["cells"]] == [
         "none",
-        "kgw",
+        "alpha",
     ]
     assert not (pytester.path / "base.json").exists()
 
@@ -103,7 +111,7 @@ def test_the_baseline_survives_and_a_gate_fails_the_run_even_outside_a_test(run,
     run().assert_outcomes(passed=3)
     baseline = pytester.path / "inkshield-out/report.json"
     before = baseline.read_bytes()
-    result = run(f"--inkshield-compare={baseline}", "-k", "kgw", gates=AGAINST_NONE, none=10)
+    result = run(f"--inkshield-compare={baseline}", "-k", "alpha", gates=AGAINST_NONE, none=10)
     result.assert_outcomes(passed=1, deselected=2)
     result.stdout.fnmatch_lines(["Regressed: quiz[[]m-none]*"])
     assert result.ret == pytest.ExitCode.TESTS_FAILED
@@ -120,6 +128,6 @@ def test_a_missing_baseline_is_a_usage_error(run, pytester):
 
 def test_tracebacks_and_assertions_keep_texts_out_of_junit(run, pytester):
     pytester.makepyfile("def test_mine(ink_run):\n    assert not ink_run('quiz', 'm').items")
-    run("-vv", "--showlocals", kgw="not a number").assert_outcomes(failed=2, passed=2)
-    assert "TypeError" in junit_failures(pytester.path)["quiz[m-kgw]"]
+    run("-vv", "--showlocals", alpha="not a number").assert_outcomes(failed=2, passed=2)
+    assert "TypeError" in junit_failures(pytester.path)["quiz[m-alpha]"]
     assert "Xylophones" not in (pytester.path / "junit.xml").read_text()
