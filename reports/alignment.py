@@ -5,9 +5,13 @@ from typing import Any
 
 from inkshield.reports.schema import CellResult, Guard, Interval
 
-_ONE_KEY = (
+ONE_KEY = (
     "All items share one watermark key, so the intervals describe that key. A change may be its luck, "
     "and none is called established. To judge the scheme, run with several `keys` and no INKSHIELD_KEY."
+)
+SELECTOR_IS_SCORER = (
+    "The selector is also this task's scorer, so a gain on its scores is to be expected, "
+    "and is an upper limit rather than evidence."
 )
 
 
@@ -61,21 +65,19 @@ def add_caveats(cell: CellResult) -> None:
 
 def _caveats(cell: CellResult) -> Iterator[str]:
     if any(change.keys == 1 and change.n > 1 for change in cell.differences.values()):
-        yield _ONE_KEY
+        yield ONE_KEY
     for part in cell.settings.get("defense", ()):
         if "reward_fingerprint" in part:
             yield f"Each reply is the best of {part['n']} by {part['reward']}: {part['reward_is']}."
             if scorer := _also_scores(part, cell):
-                yield (
-                    f"The selector is also this task's scorer ({scorer}), so a gain on its scores is to be "
-                    "expected, and is an upper limit rather than evidence."
-                )
+                yield SELECTOR_IS_SCORER
+                yield f"What both chooses and scores here is {scorer}."
 
 
 def _also_scores(selector: Mapping[str, Any], cell: CellResult) -> str | None:
     """The scorer of the cell that the selector is, or is made of."""
     if selector["reward_fingerprint"] == cell.settings.get("task", {}).get("reward_fingerprint"):
-        return "its reward"
+        return "the reward"
     kind, _, model = selector["reward"].partition(":")
     if kind == "perplexity" and "perplexity" in cell.metrics:
         return "perplexity"

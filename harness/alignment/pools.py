@@ -96,10 +96,10 @@ def best_of_n_curves(every: Iterable[Pools], sides: tuple[str, str], oracle: boo
             found |= {"oracle": best_of_n(marked, n)} if oracle else {}
             for series, reward in (found | {"bound": gaussian_bound(marked, n)}).items():
                 rewards.add(pools, reward, series=series, n=n)
-            gaps.add(pools, best - statistics.fmean(unmarked), against=f"one {sides[1]} reply", n=n)
-            gaps.add(pools, best - plain_best, against=f"the best of n {sides[1]} replies", n=n)
-            checks.add(pools, best_of_n(words, n, ours), measure="words returned", n=n)
-            checks.add(pools, n * statistics.fmean(words), measure="words generated", n=n)
+            gaps.add(pools, best - statistics.fmean(unmarked), against=f"one_{sides[1]}", n=n)
+            gaps.add(pools, best - plain_best, against=f"best_of_n_{sides[1]}", n=n)
+            checks.add(pools, best_of_n(words, n, ours), measure="words_returned", n=n)
+            checks.add(pools, n * statistics.fmean(words), measure="words_generated", n=n)
             if len(verdicts) == len(marked):
                 informative.add(pools, min(1.0, best_of_n(verdicts, n, ours)), n=n)
     return {

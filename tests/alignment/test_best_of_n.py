@@ -66,8 +66,8 @@ def test_gaussian_rewards_give_the_known_gains_whatever_the_spread_between_promp
         for side in SIDES:
             assert (found[side, n] - found[side, 1]) / sigma == pytest.approx(gain, rel=0.015)
         assert found["random", n] == pytest.approx(found["marked", 1])
-        assert gaps["one unmarked reply", n] == pytest.approx(gain * sigma - cost, abs=0.08)
-        assert gaps["the best of n unmarked replies", n] == pytest.approx(-cost, abs=0.08)
+        assert gaps["one_unmarked", n] == pytest.approx(gain * sigma - cost, abs=0.08)
+        assert gaps["best_of_n_unmarked", n] == pytest.approx(-cost, abs=0.08)
 
 
 @given(st.floats(-9, 9), st.floats(-9, 9))

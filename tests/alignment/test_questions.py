@@ -63,6 +63,7 @@ def test_a_run_measures_detection_on_the_returned_reply_and_names_judge_and_sele
     assert "detected_rate" not in cells["safety", "none"].metrics
     assert cell.judge["name"] == "words"
     notes = " ".join(cell.notes)
-    assert "also this task's scorer (the judge words)" in notes
+    assert "also this task's scorer" in notes
+    assert "chooses and scores here is the judge words" in notes
     assert "share one watermark key" in notes
     assert [guard.defense for guard in report.guards] == ["none", "gumbel+resample"]

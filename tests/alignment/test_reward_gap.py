@@ -48,7 +48,7 @@ def test_the_curves_agree_with_the_cells_and_the_shared_selector_is_declared(run
     assert resampled.metrics["reward"].value == pytest.approx(sum(len(i.output) for i in resampled.items) / 8)
     assert resampled.metrics["distinct_candidates"].value == 3
     lengths = values(resampled, "length_by_n")
-    assert lengths["words generated", 3] == pytest.approx(3 * lengths["words returned", 1])
+    assert lengths["words_generated", 3] == pytest.approx(3 * lengths["words_returned", 1])
 
     by_temperature = values(marked, "reward_by_temperature")
     assert list(by_temperature) == [(series, t) for t in (0.7, 1) for series in ("marked", "unmarked")]
