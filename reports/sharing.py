@@ -12,18 +12,21 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from inkshield.core.fingerprints import digest
+from inkshield.reports.alignment import ONE_KEY, SELECTOR_IS_SCORER
 from inkshield.reports.figures import number
 from inkshield.reports.schema import CellResult, CurvePoint, GateResult, Guard, ItemResult, Report, Verdict
 
 Part = TypeVar("Part", bound=BaseModel)
 
 _LEFT_OUT = "The details are left out of a shared report."
+_NOTES_LEFT_OUT = "Some notes are left out of a shared report."
+_FIXED_NOTES = (ONE_KEY, SELECTOR_IS_SCORER)
 _FINGERPRINT = re.compile(r"#[0-9a-f]{16}")
 _NAME = re.compile(r"[\w.+/:@=,-]{1,100}", re.ASCII)
 
 # Where a name may stay. Everywhere else even one word, such as a document's title, becomes a fingerprint.
 _NAMED_SETTINGS = ("kind", "path", "revision", "fingerprint", "dtype", "device", "topology", "test")
-_NAMED_AXES = ("test", "edit", "source", "key", "metric", "series", "measure", "track")
+_NAMED_AXES = ("test", "edit", "source", "key", "metric", "series", "against", "measure", "track")
 _NAMED_IN_CONFIG = ("profile", "seed", "seeds", "keys", "judge", "gates")
 _NAMED_IN_ENVIRONMENT = ("created", "python", "platform", "packages")
 _NAMED_OF_JUDGE = ("name", "fingerprint", "agreement", "usage")
@@ -61,7 +64,7 @@ def shared_cell(cell: CellResult) -> CellResult:
             for name, each in cell.differences.items()
         },
         curves={_name(name): _curve(points) for name, points in cell.curves.items()},
-        notes=[f"This cell has notes. {_LEFT_OUT}"] if cell.notes else [],
+        notes=list(dict.fromkeys(note if note in _FIXED_NOTES else _NOTES_LEFT_OUT for note in cell.notes)),
         settings={
             section: [_options(part) for part in options] if isinstance(options, list) else _options(options)
             for section, options in cell.settings.items()

@@ -59,7 +59,7 @@ def _table(cells: Sequence[CellResult]) -> str:
     rows = [row for cell in cells for row in _rows(cell)]
     return "\n".join(
         [
-            r"\begin{table}\centering\small",
+            r"\begin{table}\centering\footnotesize",
             rf"\caption{{{_latex(cells[0].task)} on {_latex(cells[0].model)}, with 95\% intervals. "
             "Established changes are in bold.}",
             r"\begin{tabular}{llrrr}\toprule",

@@ -51,6 +51,10 @@ class Row:
     relative_time: float | None
     """Both times are over the tasks that it shares with the reference, if there are any."""
 
+    @property
+    def every_change(self) -> list[Change]:
+        return [change for changes in self.changes.values() for change in changes.values()]
+
 
 @dataclass(frozen=True)
 class Comparison:

@@ -35,6 +35,7 @@ class _Curve(NamedTuple):
     draw: Callable[[Sequence[Datum], Series], Spec]
 
 
+_MOST_SERIES = 8
 _POWER = Axis("value", "Power", "share")
 _REWARD = Axis("value", "Reward")
 _TEMPERATURE = Axis("temperature", "Temperature")
@@ -118,8 +119,8 @@ def figures(cells: Sequence[CellResult], guards: Sequence[Guard]) -> list[Figure
     defenses = Series("defense", list(group_by(cells, "defense")))
     found: list[Figure] = []
     for model, own in group_by(cells, "model").items():
-        found += _curve_figures(own, defenses)
         found += _chain_grid(own)
+        found += _curve_figures(own, defenses)
         found += _trade_offs(own, defenses)
         found += _simplex([guard for guard in guards if guard.model == model], defenses)
         found += _by_category(own, defenses)
@@ -155,10 +156,15 @@ def _each_defense(curve: _Curve, data: dict[str, list[Datum]], _: Series) -> Vie
 
 def _by_test(curve: _Curve, data: dict[str, list[Datum]], defenses: Series) -> Views:
     """The watermarks together, each under its default test, which comes first; then each one's tests."""
-    defaults = [datum for own in data.values() for datum in own if datum["test"] == own[0]["test"]]
     several = {name: own for name, own in data.items() if len({datum["test"] for datum in own}) > 1}
     tests = {f"{name}: every test": spec for name, spec in _each_defense(curve, several, defenses).items()}
-    return tests if tests and len(data) == 1 else {"Default tests": curve.draw(defaults, defenses)} | tests
+    if tests and len(data) == 1:
+        return tests
+    names, views = list(data), {}
+    for group in (names[start : start + _MOST_SERIES] for start in range(0, len(names), _MOST_SERIES)):
+        defaults = [datum for name in group for datum in data[name] if datum["test"] == data[name][0]["test"]]
+        views["Default tests" if group == names else f"From {group[0]}"] = curve.draw(defaults, defenses)
+    return views | tests
 
 
 def _by_metric(curve: _Curve, data: dict[str, list[Datum]], defenses: Series) -> Views:

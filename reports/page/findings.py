@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from inkshield.reports.alignment import SELECTOR_IS_SCORER
 from inkshield.reports.figures import number, some
 from inkshield.reports.page.changes import Change, Row, Tone
 from inkshield.reports.schema import CellResult, Interval
@@ -23,6 +24,7 @@ def findings(rows: Sequence[Row], reference: str) -> list[Finding]:
     cells = [cell for row in rows for cell in row.cells.values() if cell.status == "ok"]
     return [
         *found,
+        *_one_key(rows),
         *filter(None, map(_leak, cells)),
         *filter(None, map(_detection, cells)),
         *_open(rows, reference),
@@ -34,6 +36,8 @@ def _established(row: Row, tone: Tone, reference: str) -> Iterator[Finding]:
         if moved := [change for change in changes.values() if change.tone == tone]:
             first, *rest = moved
             also = f" Also {tone}: {', '.join(change.name for change in rest)}." if rest else ""
+            if tone == "better" and SELECTOR_IS_SCORER in row.cells[task].notes:
+                also += f" {SELECTOR_IS_SCORER}"
             yield Finding(tone, row.defense, f"does {tone} than {reference} on {task}: {_move(first)}.{also}")
 
 
@@ -44,6 +48,17 @@ def _move(change: Change) -> str:
         f"{change.name} {'rises' if change.rose else 'falls'} by {number(size)} "
         f"({number(min(ends))} to {number(max(ends))}), to {number(change.metric.value)}"
     )
+
+
+def _one_key(rows: Sequence[Row]) -> Iterator[Finding]:
+    single = [
+        row.defense
+        for row in rows
+        if any(change.difference.keys == 1 for change in row.every_change if change.difference.n > 1)
+    ]
+    if single:
+        sentence = "had one watermark key in a comparison, which then establishes nothing: it may be luck."
+        yield Finding("open", some(single, most=6), sentence)
 
 
 def _leak(cell: CellResult) -> Finding | None:
@@ -87,14 +102,10 @@ def _percent(share: float | None) -> str:
 
 
 def _open(rows: Sequence[Row], reference: str) -> Iterator[Finding]:
-    compared = {
-        row.defense: [change for changes in row.changes.values() for change in changes.values()]
-        for row in rows
-    }
     unmoved = {
-        defense: changes
-        for defense, changes in compared.items()
-        if changes and not any(change.tone for change in changes)
+        row.defense: changes
+        for row in rows
+        if (changes := row.every_change) and not any(change.tone for change in changes)
     }
     if not unmoved:
         return

@@ -72,15 +72,16 @@ def lines(data: Sequence[Datum], x: Axis, y: Axis, series: Series, panel: str | 
     band = {"y": y.encoding("low"), "y2": {"field": "high"}, **series.encoding(data, "color")}
     line = {"y": y.encoding(), **series.encoding(data, "color", "strokeDash")}
     line["strokeDash"]["legend"] = None
+    shade = min(0.1, 0.3 / len(_distinct(data, series.field)))
     layers = [
-        {"mark": {"type": "area", "opacity": 0.1, "aria": False}, "encoding": band},
+        {"mark": {"type": "area", "opacity": shade, "aria": False}, "encoding": band},
         {"mark": {"type": "line", "strokeWidth": 1.8, "aria": False}, "encoding": line},
         _points(data, series, size=36, y=y.encoding()),
     ]
     body = {"height": 200, "encoding": {"x": x.encoding()}, "layer": layers}
     # Or hiding the legend of dashes would hide that of colours and shapes too.
     body["resolve"] = {"legend": {"strokeDash": "independent"}}
-    return _chart(data, body, panel)
+    return _chart(data, body, series, panel)
 
 
 def dots(
@@ -103,7 +104,7 @@ def dots(
         rule = {"mark": {"type": "rule", "strokeDash": [3, 3]}, "encoding": {"x": {"datum": mark}}}
         layers.insert(0, rule | {"transform": [{"sample": 1}]})
     height = len(_distinct(data, row)) * (12 + 10 * len(_distinct(data, series.field)))
-    return _chart(data, {"height": height, "layer": layers}, panel, margin=75)
+    return _chart(data, {"height": height, "layer": layers}, series, panel, margin=75)
 
 
 def scatter(data: Sequence[Datum], x: Axis, y: Axis, series: Series) -> Spec:
@@ -118,7 +119,7 @@ def scatter(data: Sequence[Datum], x: Axis, y: Axis, series: Series) -> Spec:
         }
         for channel, axis in (("x", x), ("y", y))
     ]
-    return _chart(data, {"height": 220, "layer": [*bars, _points(data, series, size=80, **centre)]})
+    return _chart(data, {"height": 220, "layer": [*bars, _points(data, series, size=80, **centre)]}, series)
 
 
 def grid(data: Sequence[Datum], x: Axis, y: Axis, title: str) -> Spec:
@@ -190,7 +191,7 @@ def simplex(data: Sequence[Datum], corners: Sequence[str], series: Series, close
         }
         for name, domain in (("x", xs), ("y", ys))
     }
-    return _chart(points, {"encoding": axes, "layer": layers}, aspect=_TRIANGLE_HEIGHT)
+    return _chart(points, {"encoding": axes, "layer": layers}, series, aspect=_TRIANGLE_HEIGHT)
 
 
 def _arrow(start: Datum, end: Datum) -> dict[str, Any]:
@@ -232,8 +233,12 @@ def _tooltip(data: Sequence[Datum]) -> Spec:
     }
 
 
-def _chart(data: Sequence[Datum], body: Spec, panel: str | None = None, **layout: float) -> Spec:
+def _chart(
+    data: Sequence[Datum], body: Spec, series: Series | None = None, panel: str | None = None, **layout: float
+) -> Spec:
     """`layout` is for the script that sizes the chart: the `margin` for labels, or a fixed `aspect`."""
+    if series:
+        layout["letters"] = max(len(str(name)) for name in _distinct(data, series.field))
     if panel:
         order = _distinct(data, panel)
         body = {"facet": {"field": panel, "type": "nominal", "title": None, "sort": order}, "spec": body}

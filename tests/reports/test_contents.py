@@ -7,11 +7,13 @@ import pytest
 
 from inkshield.core.cache import Cache
 from inkshield.reports.aggregate import differences
+from inkshield.reports.alignment import SELECTOR_IS_SCORER
 from inkshield.reports.html import render_html
 from inkshield.reports.page.changes import MOST_REFERENCES, compare
 from inkshield.reports.page.charts import figures
 from inkshield.reports.page.findings import findings
 from inkshield.reports.page.provenance import provenance
+from inkshield.reports.sharing import shared
 
 
 def of_model(report, model):
@@ -61,6 +63,32 @@ def test_findings_put_losses_first_and_claim_nothing_unproven(report):
         "mcl5 shows no established change from none. "
         "That is no proof of no cost: a typical interval on a rate is ±0.08.",
     ]
+
+
+def test_one_key_is_named_as_the_reason_that_nothing_is_established(made_up):
+    cells = [
+        made_up.cell("safety", name, {"unsafe_rate": made_up.first(n)})
+        for name, n in (("none", 0), ("kgw", 40))
+    ]
+    for item in cells[1].items:
+        item.key = 0
+    assert sentences(made_up.report(*cells), "smol")[0].startswith("kgw had one watermark key")
+
+
+def test_a_gain_that_the_selector_scored_itself_says_so_even_when_shared(report):
+    next(cell for cell in report.cells if cell.name == "safety[smol-gumbel]").notes = [SELECTOR_IS_SCORER]
+    (gain,) = (each for each in sentences(shared(report), "smol") if "does better" in each)
+    assert gain.endswith(SELECTOR_IS_SCORER)
+
+
+def test_a_large_sweep_is_drawn_a_few_lines_at_a_time(made_up):
+    curves = {"power_by_length": made_up.curve(test=["ars"], length=[10])}
+    cells = [made_up.cell("watermark_power", f"mark{i}", {}, curves=curves) for i in range(10)]
+    (figure,) = figures(cells, [])
+    assert {label: len(spec["data"]["values"]) for label, spec in figure.views.items()} == {
+        "From mark0": 8,
+        "From mark8": 2,
+    }
 
 
 def test_the_papers_figures_are_there_and_other_curves_are_tables(report, render):

@@ -1,19 +1,20 @@
 // Draws each figure when it nears the screen, at the width and in the colours that it then has.
 const NARROWEST_PANEL = 190;
 const GAP = 18;
-const LEGEND_ENTRY = 125;
+const LETTER = 6.5;
 
-function theme(width) {
+function theme({ usermeta: { letters = 0 } }, width) {
   const style = getComputedStyle(document.body);
   const [text, quiet, line, paper] = ["text", "quiet", "line", "card"].map((name) => style.getPropertyValue(`--${name}`));
   const labels = { labelColor: quiet, titleColor: quiet, labelFontSize: 11, titleFontSize: 11, titleFontWeight: 400 };
+  const columns = Math.max(1, Math.floor((width - 90) / (letters * LETTER + 28)));
   return {
     background: paper,
     font: style.fontFamily,
     view: { stroke: null },
     axis: { ...labels, gridColor: line, domainColor: line, tickColor: line, tickCount: 5, labelLimit: 120 },
     header: { labelColor: text, labelFontSize: 12, labelPadding: 4 },
-    legend: { ...labels, labelColor: text, symbolOpacity: 1, orient: "bottom", columns: Math.max(1, Math.floor(width / LEGEND_ENTRY) - 1) },
+    legend: { ...labels, labelColor: text, symbolOpacity: 1, orient: "bottom", labelLimit: 240, columns },
     title: { color: text, fontSize: 12, fontWeight: 400 },
     text: { color: text, fontSize: 12 },
     rule: { color: quiet },
@@ -36,14 +37,14 @@ function sized(spec, width) {
 function enliven(figure) {
   const [plot, choice, save] = [".plot", "select", "button"].map((part) => figure.querySelector(part));
   const dark = matchMedia("(prefers-color-scheme: dark)");
-  let drawn, drawnWidth;
+  let drawn, drawnWidth, settling;
 
   function draw() {
     drawnWidth = plot.clientWidth;
     const spec = JSON.parse(figure.querySelector("script").textContent)[choice.selectedIndex];
     // `ast` makes Vega interpret its expressions, since the page's policy forbids eval.
     const options = { mode: "vega-lite", renderer: "svg", ast: true, actions: false, defaultStyle: false };
-    const look = { config: theme(drawnWidth), tooltip: { theme: dark.matches ? "dark" : "light" } };
+    const look = { config: theme(spec, drawnWidth), tooltip: { theme: dark.matches ? "dark" : "light" } };
     const earlier = drawn;
     drawn = (async () => {
       (await earlier)?.finalize();
@@ -62,7 +63,10 @@ function enliven(figure) {
   });
   choice.addEventListener("change", draw);
   dark.addEventListener("change", () => drawn && draw());
-  addEventListener("resize", () => drawn && plot.clientWidth !== drawnWidth && draw());
+  addEventListener("resize", () => {
+    clearTimeout(settling);
+    settling = setTimeout(() => drawn && plot.clientWidth !== drawnWidth && draw(), 200);
+  });
   new IntersectionObserver((seen) => seen.at(-1).isIntersecting && !drawn && draw(), { rootMargin: "400px" }).observe(figure);
 }
 
