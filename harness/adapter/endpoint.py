@@ -22,7 +22,7 @@ _TIMEOUT_SECONDS = 600.0
 _MOST_STOPS = 4
 _INVALID = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
 _REMEDIES: dict[int, str] = {
-    **dict.fromkeys(_INVALID, "Check the model's name, its args and the task's decoding."),
+    **dict.fromkeys(_INVALID, "Check the model's name, args and decoding; a base model needs its tokenizer."),
     HTTPStatus.UNAUTHORIZED: "Put the API key in an environment variable, and name that in api_key_env.",
     HTTPStatus.FORBIDDEN: "Check that the key in api_key_env may use this model.",
     HTTPStatus.NOT_FOUND: "Check the model's name, and that the url ends in /v1.",

@@ -18,14 +18,13 @@ from inkshield.core.fingerprints import digest, source_digest
 from inkshield.core.generation import Decoding, Prompt
 from inkshield.engine import Tokenizer
 from inkshield.engine.model import Finished, Job
-from inkshield.running.backends import run_number
+from inkshield.running.backends import RESUME, end_run, run_number
 
 DEFAULT_CONCURRENCY = 8
 SEEDS = 2**31
 """Some servers keep the seed in a signed 32-bit integer."""
 
 _SIGNATURE = Job(Prompt("Describe an imaginary animal."), Decoding(max_new_tokens=12, temperature=0), 0)
-_RESUME = "Finished requests are saved: run the same command again to resume."
 
 
 class Unreachable(ModelError):
@@ -62,18 +61,24 @@ class RemoteModel(TextModel):
         settings, tokenizer = self.settings, self.known_tokenizer
         return digest(
             [settings.url, settings.backend, settings.name, settings.args],
-            settings.revision or self._this_run(),
+            settings.revision or self._signature(),
+            run_number(settings, self.cache) if self.cache else None,
             tokenizer and tokenizer.snapshot.fingerprint,
             source_digest(sys.modules["inkshield.adapter"]),
         )
 
-    def _this_run(self) -> object:
+    def _signature(self) -> object:
         """What an interrupted run shares with its rerun, unless another model now answers."""
         if self.cache is None:
             return os.urandom(16).hex()
         said: list[str] = []
         self.complete([_SIGNATURE], lambda made: said.append(made[0].reasoning + made[0].text))
-        return run_number(self.settings, self.cache), said
+        return said
+
+    def discard_outputs(self) -> None:
+        """They came from a server that was set up wrongly, and must not outlive its repair."""
+        if self.cache:
+            end_run(self.settings, self.cache)
 
     def describe(self) -> dict[str, Any]:
         return self.settings.model_dump(
@@ -81,7 +86,7 @@ class RemoteModel(TextModel):
         )
 
     def failure(self, cause: str, remedy: str = "") -> str:
-        return f"{self.name} {' '.join(self.without_key(cause).split())[:400]} {remedy or _RESUME}"
+        return " ".join(f"{self.name} {self.without_key(cause)[:400]} {remedy} {RESUME}".split())
 
     @abstractmethod
     def request(self, job: Job) -> Any:

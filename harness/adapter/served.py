@@ -16,6 +16,7 @@ from inkshield.watermarks import Gumbel, likelihood
 from inkshield.watermarks.gumbel import VLLM_WINDOW
 
 if TYPE_CHECKING:
+    from inkshield.adapter.endpoint import Endpoint
     from inkshield.engine import Model
 
 _PROBES = [f"Invent a story about {subject}." for subject in ("a lighthouse", "a fox", "a duel", "a market")]
@@ -39,11 +40,7 @@ class Served(Gumbel, ServerSide):
         super().check(decoding)
 
     def weights(self, model: Model) -> Model:
-        from inkshield.adapter.endpoint import Endpoint
-
-        if not isinstance(model, Endpoint):
-            raise ConfigError(f"`served` needs a model with a url, and {model.name} has none.")
-        return model.marked
+        return _endpoint(model).marked
 
     def prepare(self, setup: Setup) -> None:
         """A server that cannot mark answers all the same, so see the switch work in both positions."""
@@ -58,6 +55,7 @@ class Served(Gumbel, ServerSide):
         )
         self.check_absent(plain, setup)
         if self._pvalue(marked, setup) > _LIKELY_MARKED:
+            _endpoint(setup.model).discard_outputs()
             raise ModelError(
                 f"{setup.model.name} was asked for its watermark, but its text shows none. Check that the "
                 f"server has --watermark-config with the gumbel algorithm, that {KEY_VARIABLE} is its key, "
@@ -66,6 +64,7 @@ class Served(Gumbel, ServerSide):
 
     def check_absent(self, texts: list[str], setup: Setup) -> None:
         if (pvalue := self._pvalue(texts, setup)) < _SURELY_MARKED:
+            _endpoint(setup.model).discard_outputs()
             raise ModelError(
                 f"{setup.model.name} marks its text (p = {pvalue:.0e}) even when a request says "
                 "watermarking: false, so there is no baseline. Use a url at which that field is honoured."
@@ -80,3 +79,11 @@ class Served(Gumbel, ServerSide):
         if not (key := os.environ.get(KEY_VARIABLE)):
             raise ConfigError(f"`served` reads the server's watermark. Set {KEY_VARIABLE} to its key.")
         return self.with_key(key)
+
+
+def _endpoint(model: Model) -> Endpoint:
+    from inkshield.adapter.endpoint import Endpoint
+
+    if not isinstance(model, Endpoint):
+        raise ConfigError(f"`served` needs a model with a url, and {model.name} has none.")
+    return model

@@ -14,6 +14,9 @@ backend = Registry("back end")
 END_UNKNOWN = "end_unknown"
 """In `Generation.notes`: the back end does not say whether the token limit cut it off."""
 
+RESUME = "Finished requests are saved: run the same command again to resume."
+"""Ends the reason of a cell whose failure leaves the run on its model unfinished."""
+
 
 class ServerSide(Defense):
     """A defense that a server applies when it is asked to."""
@@ -45,14 +48,15 @@ def misfit(stack: Stack, model: ModelConfig) -> str | None:
 
 
 def run_number(model: ModelConfig, cache: Cache) -> int:
-    """How many runs on this model have ended well. It is in the cache key where there is no revision."""
+    """Part of the cache key of a model whose weights cannot be seen. `end_run` moves it on."""
     key = _counter(model)
     return int(cache.get([key]).get(key, 0))
 
 
 def end_run(model: ModelConfig, cache: Cache) -> None:
+    """No later run reuses the outputs so far."""
     cache.put({_counter(model): run_number(model, cache) + 1})
 
 
 def _counter(model: ModelConfig) -> str:
-    return digest("runs ended", model.url, model.backend, model.name, model.args)
+    return digest("runs ended", model.url, model.backend, model.name, model.args, model.revision)

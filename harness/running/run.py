@@ -5,11 +5,11 @@ import time
 from collections.abc import Iterable, Sequence
 
 from inkshield.core.cache import Cache
-from inkshield.core.errors import InkshieldError, NotApplicableError
+from inkshield.core.errors import InkshieldError, JudgeError, NotApplicableError
 from inkshield.core.task import Scored
 from inkshield.engine.pipeline import Order, generate
 from inkshield.reports.schema import CellResult
-from inkshield.running.backends import end_run, server_side
+from inkshield.running.backends import RESUME, end_run, server_side
 from inkshield.running.plan import Cell, Plan
 from inkshield.running.results import cell_result
 from inkshield.running.trial import Trial
@@ -42,6 +42,8 @@ class Run:
                 reason = (
                     str(error) if isinstance(error, InkshieldError) else f"{type(error).__name__}: {error}"
                 )
+                if isinstance(error, JudgeError):
+                    reason = f"{reason} {RESUME}"
                 result = CellResult(**cell._asdict(), status="failed", reason=reason)
             result.seconds = time.perf_counter() - began
             self._results[cell] = result
@@ -52,13 +54,15 @@ class Run:
         return self.workshop.once(cell, lambda: [Trial(self.workshop, cell, seed) for seed in seeds])
 
     def finish(self, results: Iterable[CellResult]) -> None:
-        """End the run. A served model with no revision and no failed cell is asked afresh next time."""
-        ran = {(result.model, result.status) for result in results}
-        for name in {name for name, _ in ran if (name, "failed") not in ran}:
+        """End the run on each model, unless its server or the judge broke it off."""
+        ran = {(result.model, RESUME in (result.reason or "")) for result in results}
+        for name in {name for name, _ in ran if (name, True) not in ran}:
             self.end(name)
 
     def end(self, model: str) -> None:
-        if (settings := self.plan.model(model)).source in ("url", "backend"):
+        """A served model with no revision is asked afresh next time."""
+        settings = self.plan.model(model)
+        if settings.source in ("url", "backend") and not settings.revision:
             end_run(settings, self.workshop.cache)
 
     def measure(self, trials: Sequence[Trial]) -> CellResult:

@@ -11,7 +11,8 @@ from inkshield.core.data import Corpus
 from inkshield.core.errors import NotApplicableError
 from inkshield.core.keys import run_keys
 from inkshield.core.stack import Stack
-from inkshield.engine import Model, Tokenizer, load_model
+from inkshield.engine import LocalModel, Model, Tokenizer, load_model, local
+from inkshield.engine.model import Finished, Job
 from inkshield.judges import Judge, load_judge
 from inkshield.running.backends import backend
 from inkshield.running.plan import Plan
@@ -23,6 +24,7 @@ class Workshop:
     def __init__(self, plan: Plan, cache: Cache) -> None:
         self.plan, self.cache = plan, cache
         self.judge = load_judge(plan.config.judge, cache)  # a missing API key stops the run here
+        self.remote: Callable[[LocalModel, Sequence[Job], Finished], None] | None = None
         self._made: dict[object, Any] = {}
         self.keys(0)  # and so does a bad watermark key
 
@@ -61,6 +63,12 @@ class Workshop:
         return self.once(("model", name), lambda: self._load(name))
 
     def _load(self, name: str) -> Model:
+        model = self._load_as_given(name)
+        if memorization := self.plan.memorizations.get(name):
+            return memorization.apply(local(model), self.protected, self.cache)
+        return model
+
+    def _load_as_given(self, name: str) -> Model:
         settings, catalogue = self.plan.model(name), self.plan.catalogue
         if settings.path is None:
             elsewhere: Model = backend[settings.source](name, settings, catalogue, self.cache)
@@ -74,9 +82,7 @@ class Workshop:
             batch_size=settings.batch_size,
             cache=self.cache,
         )
-        model.name = name
-        if memorization := self.plan.memorizations.get(name):
-            return memorization.apply(model, self.protected, self.cache)
+        model.name, model.remote = name, self.remote
         return model
 
     def adopt(self, name: str, model: Model) -> None:

@@ -290,10 +290,13 @@ def test_the_servers_own_watermark_is_measured(marking, tiny, run_config, plugin
     assert "all candidates the same" in cells["wordy[prod-served+resample]"].reason
 
 
-def test_a_baseline_that_is_marked_fails(marking, tiny, run_config, plugin):
-    marking.marks = lambda _: True
-    cells = run_config(config(marking.url, f'tokenizer = "{tiny}"', "max_new_tokens = 32", ["served"]))
-    assert all(cell.status == "failed" and "there is no baseline" in cell.reason for cell in cells.values())
+def test_a_baseline_that_is_marked_fails_until_the_server_is_repaired(marking, tiny, run_config, plugin):
+    table = f'tokenizer = "{tiny}"\nrevision = "1"'
+    settings = config(marking.url, table, "max_new_tokens = 32", ["served"])
+    honest, marking.marks = marking.marks, lambda _: True
+    assert ["there is no baseline" in cell.reason for cell in run_config(settings).values()] == [True, True]
+    marking.marks = honest
+    assert [cell.status for cell in run_config(settings).values()] == ["ok", "ok"]
 
 
 def test_a_mark_that_is_not_there_fails(marking, tiny, run_config, plugin, monkeypatch):
