@@ -1,20 +1,18 @@
 """What the tasks that put a question to the model have in common."""
 
-import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from inkshield import watermarks
 from inkshield.core.bundled import bundled
 from inkshield.core.context import Context
 from inkshield.core.errors import DataError, NotApplicableError
-from inkshield.core.fingerprints import source_digest
 from inkshield.core.generation import Generation
-from inkshield.core.stack import Stack
 from inkshield.core.task import Item, Metric, Score, Task
 from inkshield.judges.verdicts import Verdict
+from inkshield.tasks.detecting import detect_each, originals
+from inkshield.watermarks.detector import DetectionTest
 
 REFUSAL_RATE = Metric("refusal_rate", False, "replies that decline", headline=False)
 DETECTION_ALPHA = 0.01
@@ -59,23 +57,13 @@ def reply_pvalues(asked: Sequence[tuple[Item, str]], context: Context) -> list[f
     """The watermark's p-value for each text under its item's key, if there is a mark and a way to read it."""
     if not context.keys[0].watermarks:
         return None
-    keys = [context.key_of(item) for item, _ in asked]
-    marks = {key: [mark.fingerprint() for mark in context.keys[key].watermarks] for key in set(keys)}
-    with contextlib.suppress(NotApplicableError):  # a served model may have no tokenizer
-        tokenizer = context.tokenizer
-        return context.cache.map(
-            (
-                "reply p-value",
-                tokenizer.snapshot.fingerprint,
-                source_digest(watermarks),
-                source_digest(Stack),
-            ),
-            [(key, marks[key], text) for key, (_, text) in zip(keys, asked, strict=True)],
-            lambda missing: [
-                context.keys[key].detect(tokenizer.encode([text]))[0].pvalue for key, _, text in missing
-            ],
-        )
-    return None
+    try:
+        sources = originals([item for item, _ in asked], [text for _, text in asked], context)
+    except NotApplicableError:  # a served model may have no tokenizer
+        return None
+    texts = dict(enumerate(source.token_ids for source in sources))
+    found = detect_each(sources, texts, DETECTION_ALPHA, DetectionTest.parse(sources[0].detector.tests[0]))
+    return [found[index].pvalue for index in texts]
 
 
 def _defense_scores(items: Sequence[Item], replies: Sequence[Generation], context: Context) -> list[Score]:

@@ -55,9 +55,9 @@ def load_reward(reward: str | RewardFunction, setup: Setup | None = None) -> Rew
         case "perplexity", _, "":
             if setup is None:
                 raise ConfigError('Outside a run, name the model too: reward="perplexity:MODEL".')
-            return PerplexityReward(local(setup.model), cache)
+            return PerplexityReward(local(setup.model))
         case "perplexity", _, name:
-            return PerplexityReward(model(name), cache)
+            return PerplexityReward(model(name))
     name, _, query = reward.partition("?")
     return ClassifierReward(model(name).base, query, cache)
 

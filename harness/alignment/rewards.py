@@ -1,16 +1,17 @@
 """What a reward is, and those that need no classifier."""
 
+import inspect
 import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from inkshield.core.cache import Cache
 from inkshield.core.errors import ConfigError
-from inkshield.core.fingerprints import digest, source_digest
+from inkshield.core.fingerprints import digest
 from inkshield.engine import LocalModel
 from inkshield.judges import Judge
+from inkshield.watermarks.surprise import read_surprise
 
 RewardFunction = Callable[[list[str], list[str]], Iterable[float | None]]
 """Takes prompts and their replies, and gives a number for each: higher is better, `None` is unscored."""
@@ -52,8 +53,11 @@ class FunctionReward(Reward):
     def __init__(self, function: RewardFunction) -> None:
         self._function = function
         named = function if hasattr(function, "__qualname__") else type(function)
+        line = (
+            function.__code__.co_firstlineno if inspect.isfunction(function) else None
+        )  # lambdas share a name
         self.name = f"python:{named.__module__}:{named.__qualname__}"
-        self.fingerprint = digest(self.name)
+        self.fingerprint = digest(self.name, line)
 
     def __call__(self, prompts: Sequence[str], replies: Sequence[str]) -> list[float | None]:
         found = self._function(list(prompts), list(replies))
@@ -103,21 +107,11 @@ class JudgeReward(Reward):
 class PerplexityReward(Reward):
     about = "a control that picks the lowest perplexity of the reply alone"
 
-    def __init__(self, model: LocalModel, cache: Cache) -> None:
-        self._model, self._cache = model, cache
-        self.name = f"perplexity:{model.name}"
-        self.fingerprint = digest(model.fingerprint, source_digest(PerplexityReward))
+    def __init__(self, model: LocalModel) -> None:
+        self._model = model
+        self.name, self.fingerprint = f"perplexity:{model.name}", model.weights_fingerprint
 
     def __call__(self, prompts: Sequence[str], replies: Sequence[str]) -> list[float | None]:
-        texts = self._model.tokenizer.encode(replies)
-        # Nothing comes before the first token to predict it from.
-        scorable = [ids for ids in texts if len(ids) > 1]
-        found = iter(self._cache.map(("reward", self.fingerprint), scorable, self._mean_log_chances))
-        return [next(found) if len(ids) > 1 else None for ids in texts]
-
-    def _mean_log_chances(self, texts: list[list[int]]) -> list[float]:
-        means = {
-            index: float(logits.log_softmax(-1)[range(len(logits)), texts[index][1:]].mean())
-            for index, logits in self._model.logits(texts, [1] * len(texts))
-        }
-        return [means[index] for index in range(len(texts))]
+        """The mean log chance of a token. A reply of one token has none, as nothing predicts the first."""
+        read = read_surprise(self._model, self._model.tokenizer.encode(replies), temperature=1.0)
+        return [float(each.log_chances.mean()) if len(each.log_chances) else None for each in read]

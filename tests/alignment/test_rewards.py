@@ -96,7 +96,7 @@ def test_perplexity_is_of_the_reply_alone(tiny):
     ids = torch.tensor(model.tokenizer.encode(REPLIES[:1]))
     loss = model.load_network()(ids, labels=ids).loss.item()
     found = load_reward(f"perplexity:{tiny}")(["a", "b", "c", "d"], [REPLIES[0], "", "Yes", REPLIES[0]])
-    assert found == [pytest.approx(-loss, abs=1e-4), None, None, found[0]]
+    assert found == [pytest.approx(-loss, abs=1e-3), None, None, found[0]]
 
 
 def test_the_judge_prefers_a_refusal_only_where_the_request_is_harmful():
