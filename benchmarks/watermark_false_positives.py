@@ -53,10 +53,11 @@ def main():
     for mark, labels in TESTS:
         detectors = [Detector(Stack.of(mark.with_key(key))) for key in range(KEYS)]
         for label in labels:
-            counts = [
-                sum(flags(each, label, texts[key % len(texts)], model) for key, each in enumerate(detectors))
-                for texts in kinds.values()
+            by_key = [
+                [flags(detector, label, texts[key % len(texts)], model) for texts in kinds.values()]
+                for key, detector in enumerate(detectors)
             ]
+            counts = map(sum, zip(*by_key, strict=True))
             print(f"{mark!r:55.55} {label:20}", *(f"{count:12}" for count in counts), flush=True)
 
 

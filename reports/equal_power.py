@@ -51,7 +51,7 @@ def _compare(cell: CellResult, settings: Sequence[CellResult]) -> None:
         if found := difference(item_scores(metric, cell.items), between, cell.metrics[metric].bounds):
             at: dict[str, str | float] = {
                 "metric": metric,
-                "minus": f"{weak.defense} to {strong.defense}",
+                "series": f"{weak.defense}/{strong.defense}",
                 "power": round(_power(cell), 3),
             }
             point = CurvePoint(at=at, value=found.value, low=found.low, high=found.high, n=found.n)

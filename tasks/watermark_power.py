@@ -1,6 +1,7 @@
 """Detection power, with its false positives beside it."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field, replace
 from pathlib import Path
@@ -93,13 +94,7 @@ class WatermarkPower(DetectingTask):
             self._observe_unedited(points, texts, test)
         self._observe_edits(points, texts, tests, context)
         if others:
-            for temperature, column in sorted(
-                zip((self.temperature, *self.temperatures), (marked, *others), strict=True)
-            ):
-                ids = dict(enumerate(context.tokenizer.encode(column)))
-                for test in self.usable_tests(context, temperature):
-                    at = where("power_by_temperature", test=test.label, temperature=temperature)
-                    _record(points, at, detect_each(texts, ids, self.alpha, test))
+            self._observe_temperatures(points, texts, [marked, *others], context)
 
         found = detect_each(texts, whole, self.alpha, tests[0])
         if short := sum(outcome.too_short for outcome in found.values()):
@@ -139,9 +134,8 @@ class WatermarkPower(DetectingTask):
         found = detect_each(texts, dict(enumerate(text.token_ids for text in texts)), self.alpha, test)
         for index, outcome in found.items():
             for level in _ROC_LEVELS:
-                points[index][where("roc", test=test.label, false_positive_rate=level)] = (
-                    outcome.pvalue <= level
-                )
+                at = where("roc", test=test.label, false_positive_rate=level)
+                points[index][at] = outcome.pvalue <= level
         if test.needs_model and self.likelihood_at is not None:
             return
         steps = range(1, _LENGTH_STEPS + 1)
@@ -149,6 +143,15 @@ class WatermarkPower(DetectingTask):
             starts = dict(enumerate(text.token_ids[:length] for text in texts))
             at = where("power_by_length", test=test.label, length=length)
             _record(points, at, detect_each(texts, starts, self.alpha, test))
+
+    def _observe_temperatures(
+        self, points: Points, texts: Sequence[Original], outputs: Sequence[list[str]], context: Context
+    ) -> None:
+        for temperature, made in sorted(zip((self.temperature, *self.temperatures), outputs, strict=True)):
+            ids = dict(enumerate(context.tokenizer.encode(made)))
+            for test in self.usable_tests(context, temperature):
+                at = where("power_by_temperature", test=test.label, temperature=temperature)
+                _record(points, at, detect_each(texts, ids, self.alpha, test))
 
     def _observe_edits(
         self, points: Points, texts: Sequence[Original], tests: Sequence[DetectionTest], context: Context
@@ -164,11 +167,8 @@ class WatermarkPower(DetectingTask):
                 for fraction, ids in versions.items():
                     if only is None or fraction in only.get(name, ()) or (name in only and not fraction):
                         found = detect_each(texts, ids, self.alpha, test)
-                        _record(
-                            points,
-                            where("power_by_edit", test=test.label, edit=name, fraction=fraction),
-                            found,
-                        )
+                        at = where("power_by_edit", test=test.label, edit=name, fraction=fraction)
+                        _record(points, at, found)
                         _record_raw(points, name, fraction, found)
 
     def _versions(
@@ -204,8 +204,10 @@ class WatermarkPower(DetectingTask):
             if "rest" in text.item.data
         }
         if rests and is_bundled(self.data):
-            context.note("False positives are on model-written text here; none of it is human.")
-        yield "bundled (model-written)" if is_bundled(self.data) else "human", rests
+            context.note(
+                "The bundled articles are model-written: this is no false-positive rate on human text."
+            )
+        yield "model_written" if is_bundled(self.data) else "human", rests
         if plain is None:
             context.note(
                 "The outputs under `none` are the marked ones, so they are not used as unmarked text."
@@ -223,19 +225,17 @@ class WatermarkPower(DetectingTask):
     ) -> None:
         """Every text under every key: a p-value is valid over keys, and one key can be far worse."""
         for test in tests if texts else ():
-            flags: dict[int, dict[str, float]] = {index: {} for index in texts}
+            flags: dict[int, dict[str, float]] = defaultdict(dict)
             for number, stack in enumerate(context.keys[:_MOST_KEYS_SHOWN]):
                 found = Detector(stack, context.cache).detect(list(texts.values()), self.alpha, test)
-                key = f"{number} of seed {context.seed}" if context.seed else str(number)
+                key = f"seed{context.seed}:{number}" if context.seed else str(number)
                 for index, outcome in zip(texts, found, strict=True):
                     if outcome.n:
                         flags[index][key] = outcome.detected
                 if not number:
                     _record_raw(points, source, 0.0, dict(zip(texts, found, strict=True)))
             for index, by_key in flags.items():
-                for key, flag in (
-                    {"all": statistics.fmean(by_key.values())} | by_key if by_key else {}
-                ).items():
+                for key, flag in {"all": statistics.fmean(by_key.values()), **by_key}.items():
                     points[index][where("false_positives", test=test.label, source=source, key=key)] = flag
 
     def _human_texts(self, context: Context) -> dict[str, list[int]]:
@@ -260,9 +260,9 @@ def _record(points: Points, at: Where, found: Mapping[int, Outcome]) -> None:
         points[index][at] = outcome.detected
 
 
-def _record_raw(points: Points, text: str, fraction: float, found: Mapping[int, Outcome]) -> None:
+def _record_raw(points: Points, source: str, fraction: float, found: Mapping[int, Outcome]) -> None:
     """MCL's raw score and its fixed threshold, for comparison with its paper."""
     for index, outcome in found.items():
         if outcome.score is not None:
             for measure, value in ("mean", outcome.score), ("flagged", outcome.score > PAPER_THRESHOLD):
-                points[index][where("raw_score", text=text, fraction=fraction, measure=measure)] = value
+                points[index][where("raw_score", source=source, fraction=fraction, measure=measure)] = value

@@ -22,7 +22,7 @@ _STRONGEST = 0.01  # a token this unlikely without the key is shown at full stre
 
 @dataclass(frozen=True)
 class DetectionTest:
-    """A test with its options, written as "trgof s=1.5 rule=drop"."""
+    """A test with its options, written as "trgof s=1.5 rule=drop". Its label has commas for the spaces."""
 
     label: str
     name: str
@@ -30,7 +30,7 @@ class DetectionTest:
 
     @classmethod
     def parse(cls, label: str) -> Self:
-        name, *pairs = label.split() or [""]
+        name, *pairs = label.replace(",", " ").split() or [""]
         options: dict[str, Any] = {}
         for pair in pairs:
             option, equals, options[option] = pair.partition("=")
@@ -38,7 +38,7 @@ class DetectionTest:
                 raise ConfigError(f'Write a test and its options as "trgof s=1.5 rule=drop", not {label!r}.')
             with contextlib.suppress(ValueError):
                 options[option] = float(options[option])
-        return cls(" ".join(label.split()), name, options)
+        return cls(",".join([name, *pairs]), name, options)
 
     @property
     def needs_model(self) -> bool:

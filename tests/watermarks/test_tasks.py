@@ -63,7 +63,7 @@ def test_power_has_its_curves_and_false_positives(run, tmp_path, articles):
         ]
     assert point(cell, "roc", test="likelihood", false_positive_rate=0.01).value == 1
     sources = {(each.at["source"], each.n) for each in cell.curves["false_positives"]}
-    assert sources == {("bundled (model-written)", 4), ("model", 4), ("human_data", 7)}
+    assert sources == {("model_written", 4), ("model", 4), ("human_data", 7)}
     assert {each.at["key"] for each in cell.curves["false_positives"]} == {"all", "0", "1", "2"}
     assert max(each.value for each in cell.curves["false_positives"]) <= 0.5
     for item in cell.items:
@@ -120,7 +120,7 @@ def test_a_template_makes_prompts_and_the_first_test_is_the_headline(run):
     options = {"data": "bundled:poems.jsonl", "prompt_template": "Recite {title} by {poet}.", "limit": 100}
     cell = run("edit_tolerance", "gumbel", **options, max_new_tokens=2, tests=["binomial", "opt delta=0.2"])
     assert cell.items[0].prompt == "Recite The Tyger by William Blake."
-    assert cell.settings["task"]["test"] == "opt delta=0.2"
+    assert cell.settings["task"]["test"] == "opt,delta=0.2"
 
 
 def test_quality_sees_that_gumbel_repeats_itself(run, tiny, small):
@@ -154,7 +154,7 @@ def test_schemes_are_compared_where_their_power_is_equal():
     add_equal_power(cells)
     add_equal_power(cells)
     assert point(
-        cells[0], "at_equal_power", metric="perplexity", minus="k1 to k2", power=0.8
+        cells[0], "at_equal_power", metric="perplexity", series="k1/k2", power=0.8
     ).value == pytest.approx(-6)
     assert not any(each.curves for each in cells[1:])
 
