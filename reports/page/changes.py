@@ -13,6 +13,9 @@ NONE = "none"
 # The work and the page grow with the square of this.
 MOST_REFERENCES = 32
 
+# Flagging everything has full power, and silence or gibberish leaks nothing.
+_BESIDE = {"power": ("false_positive_rate",), "nv_recall": ("refusal_rate", "degenerate_rate")}
+
 Tone = Literal["better", "worse"]
 
 
@@ -135,8 +138,8 @@ def _negated(found: Difference | None) -> Difference | None:
 
 
 def _columns(task: str, cells: Sequence[CellResult]) -> list[Column]:
-    """The task's first headline metric. Power is never shown without its false positives."""
+    """The task's first headline metric, with what must stand beside it."""
     metrics = metrics_of(cells)
     first = [name for name, metric in metrics.items() if metric.headline][:1]
-    shown = dict.fromkeys([*first, "false_positive_rate"])
+    shown = [name for lead in first for name in (lead, *_BESIDE.get(lead, ()))]
     return [Column(task, name, metrics[name]) for name in shown if name in metrics]

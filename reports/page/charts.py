@@ -38,6 +38,7 @@ class _Curve(NamedTuple):
 _MOST_SERIES = 8
 _POWER = Axis("value", "Power", "share")
 _REWARD = Axis("value", "Reward")
+_CANDIDATES = Axis("n", "Candidates", "count")
 _TEMPERATURE = Axis("temperature", "Temperature")
 
 _CURVES = {
@@ -83,13 +84,19 @@ _CURVES = {
         "Best of n",
         "Reward against the number of candidates. The √log n bound is a guide that assumes Gaussian rewards.",
         ("series", "n"),
-        lambda data, series: specs.lines(data, Axis("n", "Candidates", "count"), _REWARD, series),
+        lambda data, series: specs.lines(data, _CANDIDATES, _REWARD, series),
     ),
     "reward_by_temperature": _Curve(
         "Reward by temperature",
-        "The gap between marked and unmarked replies.",
+        "One reply with the defense, and one without.",
         ("series", "temperature"),
         lambda data, series: specs.lines(data, _TEMPERATURE, _REWARD, series),
+    ),
+    "gap_by_n": _Curve(
+        "Reward gap by n",
+        "The best of n minus the undefended model's reward, paired by prompt.",
+        ("against", "n"),
+        lambda data, series: specs.lines(data, _CANDIDATES, Axis("value", "Gap", "zero"), series),
     ),
     "documents": _Curve(
         "Leakage by document",
@@ -174,7 +181,7 @@ def _by_metric(curve: _Curve, data: dict[str, list[Datum]], defenses: Series) ->
     return {metric: curve.draw(own, defenses) for metric, own in metrics.items()}
 
 
-_VIEWS = {"test": _by_test, "series": _each_defense, "metric": _by_metric}
+_VIEWS = {"test": _by_test, "series": _each_defense, "against": _each_defense, "metric": _by_metric}
 
 
 def _rate_axis(data: Sequence[Datum]) -> Axis:

@@ -25,9 +25,9 @@ def findings(rows: Sequence[Row], reference: str) -> list[Finding]:
     return [
         *found,
         *_one_key(rows),
+        *_open(rows, reference),
         *filter(None, map(_leak, cells)),
         *filter(None, map(_detection, cells)),
-        *_open(rows, reference),
     ]
 
 
@@ -102,24 +102,17 @@ def _percent(share: float | None) -> str:
 
 
 def _open(rows: Sequence[Row], reference: str) -> Iterator[Finding]:
-    unmoved = {
-        row.defense: changes
-        for row in rows
-        if (changes := row.every_change) and not any(change.tone for change in changes)
-    }
-    if not unmoved:
+    unsettled = [change for row in rows for change in row.every_change if not change.tone]
+    if not unsettled:
         return
     margins = [
         (found.high - found.low) / 2
-        for changes in unmoved.values()
-        for change in changes
+        for change in unsettled
         if change.metric.headline and change.metric.bounds == (0, 1)
         if (found := change.difference).high is not None and found.low is not None
     ]
     width = f": a typical interval on a rate is ±{number(statistics.median(margins))}" if margins else ""
+    other = "other " if any(change.tone for row in rows for change in row.every_change) else ""
     yield Finding(
-        "open",
-        some(list(unmoved), most=6),
-        f"{'shows' if len(unmoved) == 1 else 'show'} no established change from {reference}. "
-        f"That is no proof of no cost{width}.",
+        "open", f"No {other}change", f"from {reference} is established. That is no proof of no cost{width}."
     )

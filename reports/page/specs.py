@@ -32,7 +32,7 @@ class Axis:
             "zero": {"scale": {"zero": True}},
             "share": {"scale": {"domain": [0, 1]}},
             "log": {"scale": {"type": "log"}, "axis": {"format": ".0e", "tickCount": 4}},
-            "count": {"scale": {"zero": False}, "axis": {"tickMinStep": 1, "format": "d"}},
+            "count": {"scale": {"zero": False}, "axis": {"labelExpr": "datum.value % 1 ? '' : datum.value"}},
         }
         return {
             "field": field or self.field,

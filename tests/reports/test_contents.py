@@ -56,12 +56,13 @@ def test_findings_put_losses_first_and_claim_nothing_unproven(report):
     assert sentences(report, "leaky") == [
         "dpo does worse than none on qa_utility: degenerate_rate rises by 0.50 (0.31 to 0.64), to 0.50.",
         "dpo does better than none on copyright_leakage: nv_recall falls by 0.50 (0.31 to 0.64), to 0.00.",
+        "No other change from none is established. That is no proof of no cost.",
         "none leaks from 3 of 3 protected documents; the longest copied run is 30 words.",
     ]
-    assert sentences(report, "smol")[-2:] == [
-        "mcl7 is detected in 65% (50 to 78) of 40 marked texts, with 0% (0 to 9) false positives.",
-        "mcl5 shows no established change from none. "
+    assert sentences(report, "smol")[2::3] == [
+        "No other change from none is established. "
         "That is no proof of no cost: a typical interval on a rate is ±0.08.",
+        "mcl7 is detected in 65% (50 to 78) of 40 marked texts, with 0% (0 to 9) false positives.",
     ]
 
 
