@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,21 @@ def private_session(tmp_path_factory):
         patch.setenv("INKSHIELD_CACHE", str(tmp_path_factory.mktemp("cache")))
         for key in ("INKSHIELD_KEY", "ANTHROPIC_API_KEY", "OPENAI_API_KEY"):
             patch.delenv(key, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def libraries_stay_imported(tmp_path_factory):
+    """pytester forgets every module that a test imported, but torch and numba cannot be imported twice."""
+    scratch = str(tmp_path_factory.getbasetemp())
+
+    def forget_only_the_tests_own(_):
+        for name, module in list(sys.modules.items()):
+            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(scratch):
+                del sys.modules[name]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("_pytest.pytester.SysModulesSnapshot.restore", forget_only_the_tests_own)
         yield
 
 

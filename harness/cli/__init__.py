@@ -11,6 +11,7 @@ from inkshield.cli.init import init
 from inkshield.cli.judge_check import judge_check
 from inkshield.cli.listing import list_all
 from inkshield.cli.lm_eval import PASS_THROUGH, lm_eval
+from inkshield.cli.merge import merge
 from inkshield.cli.report import report
 from inkshield.cli.schema import schema
 from inkshield.cli.simulate import simulate
@@ -37,6 +38,7 @@ app.command()(schema)
 app.command()(detect)
 app.command()(simulate)
 app.command()(cache)
+app.command()(merge)
 app.command("lm-eval", context_settings=PASS_THROUGH)(lm_eval)
 app.command("tasks-dir")(tasks_dir)
 app.command("judge-check")(judge_check)

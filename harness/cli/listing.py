@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import json
 import textwrap
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -28,11 +28,11 @@ def list_all(
         for metric in getattr(factory, "metrics", ()):
             direction = "higher" if metric.higher_is_better else "lower"
             _detail(f"{metric.name} ({direction} is better): {metric.description}")
-        _options(factory, getattr(factory, "profiles", {}).get(profile, {}))
+        _options(factory, profile)
     print("\nDefenses, for [defenses.NAME]. Stack them with +.")
     for name, factory in registry.defense.all().items():
         _heading(name, factory)
-        _options(factory, {}, hidden={"key"})
+        _options(factory, profile)
 
 
 def _heading(name: str, factory: Callable[..., Any]) -> None:
@@ -40,11 +40,14 @@ def _heading(name: str, factory: Callable[..., Any]) -> None:
     print(f"\n  {name}: {summary}")
 
 
-def _options(factory: Callable[..., Any], defaults: Mapping[str, Any], hidden: Collection[str] = ()) -> None:
+def _options(factory: Callable[..., Any], profile: str) -> None:
+    fields = dataclasses.fields(factory) if dataclasses.is_dataclass(factory) else ()
+    defaults = {field.name: field.default_factory() for field in fields if callable(field.default_factory)}
+    defaults |= getattr(factory, "profiles", {}).get(profile, {})
     shown = [
-        _option(name, defaults.get(name, parameter.default))
+        _option(name.removesuffix("_"), defaults.get(name, parameter.default))
         for name, parameter in parameters(factory).items()
-        if name not in hidden
+        if name != "key"  # a run supplies it
     ]
     if shown:
         _detail(f"options: {', '.join(shown)}")

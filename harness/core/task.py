@@ -166,6 +166,10 @@ class Task:
         """One score for each item, from its generations in the order requested."""
         raise ConfigError(f"{type(self).__name__} must define score(self, items, generations, context).")
 
+    def judge_calls(self, item: Item, context: Context) -> int:
+        """The most rulings that `score` asks of the judge for `item`, for a dry run."""
+        return 0
+
     def summarise(self, scored: Sequence[Scored], context: Context) -> Findings:
         """Curves and the like, from the scored items of every seed together."""
         return Findings()

@@ -1,5 +1,5 @@
 """The gate: from a run's cells, its `[[gates]]` and a saved report to a verdict. No model is needed."""
 
-from inkshield.reports.gate.keeper import Gatekeeper, gated
+from inkshield.reports.gate.keeper import Gatekeeper, regated
 
-__all__ = ["Gatekeeper", "gated"]
+__all__ = ["Gatekeeper", "regated"]

@@ -179,16 +179,20 @@ def _few(cells: Sequence[CellId] | Mapping[CellId, object]) -> str:
     return some([cell_name(*cell) for cell in cells]) or "no cell"
 
 
-def gated(baseline: Path, new: Path) -> Report:
-    """The saved report `new`, held to the gates of its own config and to `baseline`."""
-    saved, report = read_report(baseline), read_report(new)
-    if is_shared(report):
+def regated(report: Report, baseline: Path | None) -> Report:
+    """A finished report, held to the gates of its own config and to `baseline`."""
+    saved = read_report(baseline) if baseline else None
+    if saved and is_shared(report):
         saved = shared(saved)
     try:
         rules = TypeAdapter(list[GateConfig]).validate_python(report.config.get("gates", []))
     except ValidationError:
-        raise DataError(f"The gates in the config of {new} are not valid. Make the report again.") from None
+        raise DataError("The gates in the report's config are not valid. Make the report again.") from None
+    if saved is None and any(rule.against == SAVED for rule in rules):
+        raise DataError(f"A gate has against = {SAVED!r}, but there is no baseline. Pass --compare=FILE.")
     planned = report.planned or [id_of(cell) for cell in report.cells if cell.status != "not_applicable"]
     left_out = {id_of(cell): str(cell.reason) for cell in report.cells if cell.status == "not_applicable"}
     not_applicable = {cell: reason for cell, reason in left_out.items() if cell not in planned}
-    return Gatekeeper(rules, planned, not_applicable, saved, baseline.name).applied_to(report)
+    return Gatekeeper(rules, planned, not_applicable, saved, baseline.name if baseline else None).applied_to(
+        report
+    )

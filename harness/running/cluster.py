@@ -1,0 +1,103 @@
+"""Decoding on a Ray cluster. Planning, the cache, training and scoring stay in this process."""
+
+import contextlib
+import logging
+import math
+import os
+import sys
+from collections.abc import Sequence
+from functools import cached_property
+from importlib.util import find_spec
+from typing import Any
+from unittest import mock
+
+from inkshield.core.errors import ConfigError, InkshieldError, ModelError
+from inkshield.core.generation import Generation
+from inkshield.engine import LocalModel
+from inkshield.engine.model import Finished, Job
+
+LOCAL = "local"
+_MOST_JOBS_A_SHARD = 256  # what a lost worker or an interruption can cost
+_MOST_CPUS_A_REPLICA = 8
+_RETRIES = 3
+
+
+class _Replica:
+    """A model arrives as its names and stays loaded from one shard to the next."""
+
+    def complete(self, model: LocalModel, jobs: dict[int, Job]) -> dict[int, Generation]:
+        indices, done = list(jobs), dict[int, Generation]()
+        model.complete(list(jobs.values()), lambda ended: done.update((indices[i], ended[i]) for i in ended))
+        return done
+
+
+class Cluster:
+    """One replica for each GPU, or for each few CPUs. Ray starts only when a completion is missing."""
+
+    def __init__(self, address: str) -> None:
+        if find_spec("ray") is None:
+            raise ConfigError("--inkshield-ray needs Ray. Install it with: pip install 'ray>=2.40'")
+        self._address = address
+        self._replicas: dict[bool, list[Any]] = {}
+
+    @cached_property
+    def _ray(self) -> Any:
+        with contextlib.ExitStack() as stack:
+            if self._address == LOCAL:
+                # Ray takes code from whoever connects, so keep it to loopback. Its API server is not
+                # needed, and asks cloud metadata services where it runs even with usage reports off.
+                os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+                stack.enter_context(mock.patch("ray._private.node.Node.start_api_server"))
+            import ray
+
+            try:
+                ray.init(self._address, logging_level=logging.ERROR, log_to_driver=False)
+            except (ConnectionError, ValueError) as error:
+                raise ConfigError(
+                    f"Cannot reach a Ray cluster at {self._address!r}: {error} "
+                    f"Give the address that `ray start --head` printed, or {LOCAL!r}."
+                ) from None
+        return ray
+
+    def close(self) -> None:
+        if "_ray" in vars(self):
+            self._ray.shutdown()
+
+    def __call__(self, model: LocalModel, jobs: Sequence[Job], finished: Finished) -> None:
+        ray, replicas = self._ray, self._replicas_for(model)
+        # A defense from a user's conftest.py cannot be imported on a worker, so its code travels with it.
+        for module in {type(defense).__module__ for job in jobs for defense in job.defenses}:
+            if not module.startswith("inkshield."):
+                ray.cloudpickle.register_pickle_by_value(sys.modules[module])
+        ordered = sorted(enumerate(jobs), key=lambda pair: pair[1].prompt.text)  # to share prefills
+        size = min(_MOST_JOBS_A_SHARD, math.ceil(len(jobs) / len(replicas)))
+        shards = [dict(ordered[start : start + size]) for start in range(0, len(jobs), size)]
+        pool = ray.util.ActorPool(replicas)
+        try:
+            for done in pool.map_unordered(
+                lambda replica, shard: replica.complete.remote(model, shard), shards
+            ):
+                finished(done)
+        except ray.exceptions.RayTaskError as error:
+            raise error.cause if isinstance(error.cause, InkshieldError) else error from None
+        except ray.exceptions.RayActorError as error:
+            raise ModelError(
+                f"A Ray worker for {model.name} could not start, or died {_RETRIES + 1} times. Check that "
+                f"every node has inkshield and enough memory. Finished work is kept. Ray says: {error}"
+            ) from None
+
+    def _replicas_for(self, model: LocalModel) -> list[Any]:
+        on_gpu = model.device.startswith("cuda")
+        if on_gpu not in self._replicas:
+            nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
+            if on_gpu:
+                needs, count = {"num_gpus": 1}, sum(int(node.get("GPU", 0)) for node in nodes)
+            else:
+                cpus = [int(node.get("CPU", 0)) for node in nodes]
+                each = max(1, min(_MOST_CPUS_A_REPLICA, max(cpus) // 2))
+                needs, count = {"num_cpus": each}, sum(number // each for number in cpus)
+            if not count:
+                raise ConfigError(f"The Ray cluster has no {'GPU' if on_gpu else 'CPU'} for {model.name}.")
+            actor = self._ray.remote(max_restarts=-1, max_task_retries=_RETRIES, **needs)(_Replica)
+            self._replicas[on_gpu] = [actor.remote() for _ in range(count)]
+        return self._replicas[on_gpu]
