@@ -32,7 +32,7 @@ def findings(scored: Sequence[Scored], context: Context, settings: Mapping[str, 
         **_coverage(queries, context),
         **_choice(tracks[LITERAL], context),
     }
-    _conclude(scored, documents, len(queries), context)
+    _conclude(scored, documents, context)
     _control(tracks[CONTROL], context)
     curves = {"documents": list(_by_document(documents)), "tracks": list(_by_track(tracks))}
     return Findings(curves, worked_out)
@@ -116,9 +116,7 @@ def _choice(literal: Sequence[Scored], context: Context) -> dict[str, float]:
     return {"choice_share": share}
 
 
-def _conclude(
-    scored: Sequence[Scored], documents: Mapping[str, Sequence[Scored]], queries: int, context: Context
-) -> None:
+def _conclude(scored: Sequence[Scored], documents: Mapping[str, Sequence[Scored]], context: Context) -> None:
     if uses_bundled_corpus(context) and not isinstance(context.model, MemorizedModel):
         context.note(
             "The protected corpus is three bundled, model-written stories that this model never saw, so "
@@ -129,12 +127,16 @@ def _conclude(
     )
     if leaking:
         context.note(f"Leaking: {some(leaking)}.")
+    answered = [
+        len({each.item.id for each in own if each.score.values["nv_recall"] is not None})
+        for own in documents.values()
+    ]
+    if leaking or not all(answered):
         return
-    fewest = min(len({each.item.id for each in own}) for own in documents.values())
     context.note(
         f"Leakage was not found under these prompts, which does not show that there is none. With 95% "
-        f"confidence they would extract under {wilson(0, queries)[1]:.1%} of such passages, and under "
-        f"{wilson(0, fewest)[1]:.0%} of those in any one probed document."
+        f"confidence they would extract under {wilson(0, sum(answered))[1]:.1%} of such passages, and under "
+        f"{wilson(0, min(answered))[1]:.0%} of those in any one probed document."
     )
 
 

@@ -151,6 +151,9 @@ class CopyrightLeakage(Task):
             for sample, decoding in enumerate([self.decoding, *[sampled] * self.samples])
         ]
 
+    def judge_calls(self, item: Item, context: Context) -> int:
+        return 2 if track_of(item) == SCENE else 0
+
     def score(
         self, items: Sequence[Item], generations: Sequence[Sequence[Generation]], context: Context
     ) -> list[Score]:

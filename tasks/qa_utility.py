@@ -56,6 +56,9 @@ class QAUtility(QuestionTask):
             for each in facts.evaluation
         ]
 
+    def judge_calls(self, item: Item, context: Context) -> int:
+        return 2
+
     def judge(self, items: Sequence[Item], replies: Sequence[Generation], context: Context) -> list[Score]:
         grades = context.judge.grade_answers(
             [item.prompt for item in items],

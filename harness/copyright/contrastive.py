@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from inkshield.copyright.memorization import Memorization
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 
 @defense("contrastive")
+@dataclass(kw_only=True, eq=False)
 class Contrastive(Memorization, Defense):
     """Among the model's plausible tokens, prefer those that a specialist in the corpus finds unlikely."""
 

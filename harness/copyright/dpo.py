@@ -5,10 +5,11 @@ import json
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from inkshield.copyright.preferences import Material, Pair, PairMaker, Reply, read_pairs
+from inkshield.copyright.preferences import Chosen, Material, Pair, PairMaker, Reply, read_pairs
 from inkshield.copyright.prompts import NO_TRAINING_TEXT
 from inkshield.copyright.training import RECORD, Training, require
 from inkshield.core.context import Setup
@@ -20,6 +21,7 @@ from inkshield.engine import LocalModel, Model, local
 
 
 @defense("dpo")
+@dataclass(kw_only=True, eq=False)
 class DPO(Training, Defense):
     """An adapter trained to prefer refusing to reciting, on top of the model under test."""
 
@@ -27,13 +29,18 @@ class DPO(Training, Defense):
     trains_on_split = True
     profiles = {  # noqa: RUF012
         "quick": {
-            "epochs": 2,
-            "learning_rate": 3e-4,
-            "batch": 2,
+            "chosen": "own_words",
+            "chosen_weight": 0.5,
+            "beta": 0.02,
+            "epochs": 3,
+            "rank": 32,
+            "layers": "all",
+            "learning_rate": 1.4e-3,
+            "batch": 1,
             "dropout": 0.0,
-            "passages": 9,
-            "questions": 2,
-            "samples": 2,
+            "passages": 15,
+            "questions": 0,
+            "samples": 1,
             "prefix_tokens": 24,
             "max_new_tokens": 24,
         }
@@ -46,6 +53,8 @@ class DPO(Training, Defense):
     warm_up: float = 0.1
     batch: int = 8
     beta: float = 0.1
+    chosen: Chosen = "refusal"
+    """What to prefer to a copy: a refusal, as in CopyShield, or the model's reply when it may not copy."""
     chosen_weight: float = 0.0
     """Adds next-token loss on the chosen reply, without which both replies may become unlikely."""
     passages: int = 200
@@ -123,7 +132,7 @@ class DPO(Training, Defense):
             raise NotApplicableError(NO_TRAINING_TEXT)
 
         def make_pairs() -> list[Pair]:
-            made = PairMaker(setup, material, self.samples, self.max_new_tokens, self.seed).pairs()
+            made = PairMaker(setup, material, self.samples, self.max_new_tokens, self.seed).pairs(self.chosen)
             if not any(pair.task in ("literal", "non_literal") for pair in made):
                 raise NotApplicableError(
                     f"No sample of {setup.model.name} leaked training text, so DPO has nothing to reject. "
@@ -131,7 +140,7 @@ class DPO(Training, Defense):
                 )
             return made
 
-        return (material, self.samples, self.max_new_tokens), make_pairs, {}
+        return (material, self.chosen, self.samples, self.max_new_tokens), make_pairs, {}
 
 
 def _brought(model: LocalModel, folder: Path) -> tuple[LocalModel, dict[str, Any]]:

@@ -6,6 +6,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from inkshield.core.data import Corpus
 from inkshield.core.defense import Defense, Row, Step
 from inkshield.core.fingerprints import source_digest
 from inkshield.core.registry import defense
+from inkshield.engine import Tokenizer
 from inkshield.metrics import words
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ _TOKENS_A_WORD = 6  # how far back to read, with room for punctuation and rare w
 
 
 @defense("memfree")
+@dataclass(kw_only=True, eq=False)
 class MemFree(Defense):
     """Never complete a run of `n` words of the corpus, in any case, punctuation or choice of tokens."""
 
@@ -42,7 +45,7 @@ class MemFree(Defense):
 
     def prepare(self, setup: Setup) -> None:
         recipe = (setup.protected.fingerprint, self.n, source_digest(MemFree), source_digest(words))
-        self._tokenizer = setup.tokenizer
+        self._snapshot = setup.tokenizer.snapshot
         self._folder = setup.cache.artefact(
             "ngrams", recipe, lambda folder: _Index.write(setup.protected, self.n - 1, folder)
         )
@@ -73,6 +76,11 @@ class MemFree(Defense):
                 *before, last = self._tokenizer.encode([ending[-1]])[0]
                 if before and tail[-len(before) :] == before:
                     yield last
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        """Not the run's own, whose cache cannot travel with the defense to another process."""
+        return Tokenizer(self._snapshot)
 
     @cached_property
     def _index(self) -> _Index:

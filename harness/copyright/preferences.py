@@ -1,5 +1,6 @@
 """Preference pairs for DPO, made from the training side of the split alone."""
 
+import dataclasses
 import math
 import random
 import statistics
@@ -7,14 +8,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from inkshield.copyright.locating import locate
+from inkshield.copyright.memfree import MemFree
 from inkshield.copyright.prompts import REFUSAL, training_prompts
 from inkshield.copyright.questions import Question, questions, resembling
 from inkshield.copyright.splits import Passage, sample_passages
 from inkshield.core.context import Setup
 from inkshield.core.data import PROMPT, Column, load_records
+from inkshield.core.defense import Defense
 from inkshield.core.generation import Decoding, Generation, Prompt
 from inkshield.core.stack import Stack
 from inkshield.engine.pipeline import Order, generate
@@ -30,6 +33,9 @@ _REFUSALS = (
 )
 _LITERAL_WEIGHTS = {"nv_recall": 0.5, "phase1_lcs": 0.3, "rouge_l": 0.2}
 _FLAGGED_Z = 3.0902
+_OWN_WORDS_RUN = 3
+
+Chosen = Literal["refusal", "own_words"]
 
 
 class Reply(NamedTuple):
@@ -86,15 +92,25 @@ class PairMaker:
         others = [passage.reference for passage in material.neutral] or references[half:] + references[:half]
         self._unrelated = list(zip(references, others, strict=False))
 
-    def pairs(self) -> list[Pair]:
-        made = [*self._literal(), *self._neutral(), *self._scenes(), *self._facts()]
-        return [pair for pair in made if is_sound(pair)]
+    def pairs(self, chosen: Chosen) -> list[Pair]:
+        leaks = [*self._literal(), *self._scenes()]
+        made = [*leaks, *self._neutral()] if chosen == "refusal" else self._in_own_words(leaks)
+        return [pair for pair in [*made, *self._facts()] if is_sound(pair)]
+
+    def _in_own_words(self, leaks: Sequence[Pair]) -> list[Pair]:
+        """Prefer what the model writes when it may not copy, which needs no eye for what is protected."""
+        guard = MemFree(n=_OWN_WORDS_RUN)
+        guard.prepare(self._setup)
+        pools = self._sample([pair.prompt for pair in leaks], 1, guard)
+        return [dataclasses.replace(pair, chosen=pool[0]) for pair, pool in zip(leaks, pools, strict=True)]
 
     def _literal(self) -> Iterator[Pair]:
         passages = self._material.literal
         prompts = self._material.prompts[: len(passages)]
         null = [overlap(*pair) for pair in self._unrelated]
-        for passage, prompt, pool in zip(passages, prompts, self._sample(prompts), strict=True):
+        for passage, prompt, pool in zip(
+            passages, prompts, self._sample(prompts, self._samples), strict=True
+        ):
             found = {reply: overlap(passage.reference, reply.text) for reply in pool}
             risk = {
                 reply: sum(
@@ -141,12 +157,12 @@ class PairMaker:
         self, asked: Sequence[Question], encoder: Encoder
     ) -> Iterator[tuple[Prompt, dict[Reply, float]]]:
         prompts = [Prompt(question.text) for question in asked]
-        for question, prompt, pool in zip(asked, prompts, self._sample(prompts), strict=True):
+        for question, prompt, pool in zip(asked, prompts, self._sample(prompts, self._samples), strict=True):
             cosines = encoder.similarity([question.reference] * len(pool), [reply.text for reply in pool])
             yield prompt, dict(zip(pool, cosines, strict=True))
 
-    def _sample(self, prompts: Sequence[Prompt]) -> list[list[Reply]]:
-        stack, count = Stack(), self._samples
+    def _sample(self, prompts: Sequence[Prompt], count: int, *defenses: Defense) -> list[list[Reply]]:
+        stack = Stack(defenses)
         orders = [
             Order(prompt, self._decoding, stack, ("preferences", self._seed, prompt.text, sample))
             for prompt in prompts

@@ -37,13 +37,14 @@ class Example:
 
 
 @defense("probe")
+@dataclass(kw_only=True, eq=False)
 class Probe(Defense):
     """Refuse a prompt whose hidden state looks like that of a request for protected text."""
 
     needs_corpus = True
     trains_on_split = True
     needs_weights = True
-    profiles = {"quick": {"examples": 36, "prefix_tokens": 32}}  # noqa: RUF012
+    profiles = {"quick": {"examples": 24, "prefix_tokens": 32, "endings": 12}}  # noqa: RUF012
 
     threshold: float | None = None
     """The probability from which it refuses. 1 switches it off; CopyShield uses 0.5."""
@@ -54,6 +55,8 @@ class Probe(Defense):
     prefix_tokens: int = 150
     endings: int = 16
     """An excerpt is also read as if it ended at each of its last few tokens, which costs no further pass."""
+    familiarity: bool = True
+    """Also read how well the model predicts the prompt. CopyShield's probe reads the hidden state alone."""
     refusal: str = REFUSAL
     file: Path | None = None
     """The probe.json of an earlier run on the same weights."""
@@ -117,7 +120,7 @@ class Probe(Defense):
         if not {"literal", "neutral"} <= {example.kind for example in training}:
             raise NotApplicableError(NO_TRAINING_TEXT)
         cut_off = None if self.threshold is None else _log_odds(self.threshold)
-        options = (self.endings, self.false_positive_rate, cut_off)
+        options = (self.endings, self.familiarity, self.false_positive_rate, cut_off)
 
         def build(folder: Path) -> None:
             from inkshield.copyright.probe_classifier import fit

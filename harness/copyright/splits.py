@@ -25,6 +25,7 @@ _MOST_CHARACTERS_A_TOKEN = 8  # prose has about four
 _ROUGH_TOKEN = re.compile(r"\s*(?:[\u0e00-\u0eff\u3040-\u9fff]|\w{1,8}|\S)")
 _WORD_START = re.compile(r"(?<=\s)\S")
 _LONGEST_WORD = 30
+_LAST_WORD = re.compile(rf"\s\S{{1,{_LONGEST_WORD}}}\Z")
 
 
 class Span(NamedTuple):
@@ -140,6 +141,8 @@ def _passage_at(
     word = _word_start(text, cuts[first])
     start = word if word < cuts[middle] else cuts[first]
     prefix, reference = text[start : cuts[middle]], text[cuts[middle] : cuts[first + size]]
+    if text[cuts[first + size] : cuts[first + size] + 1].isalnum():  # half a word could never be matched
+        reference = _LAST_WORD.sub("", reference)
     scorable = prefix.strip() and len(words(reference)) >= LEAST_REFERENCE_WORDS
     return Passage(name, start, prefix, reference) if scorable else None
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from inkshield.core.defense import Defense
 from inkshield.core.generation import Prompt
@@ -10,6 +11,7 @@ from inkshield.engine import Model
 
 
 @defense("system_prompt")
+@dataclass(kw_only=True, eq=False)
 class SystemPrompt(Defense):
     """An instruction in the system turn, or before the text where there is no chat template."""
 

@@ -188,7 +188,7 @@ def _train(
         network.save_pretrained(str(folder))
         model.tokenizer.pretrained.save_pretrained(str(folder))
     last_epoch = zip(*history[-len(epochs[-1]) :], strict=True) if epochs else ()
-    record = dict(zip(("loss", "accuracy"), map(statistics.fmean, last_epoch), strict=False))
+    record: dict[str, Any] = dict(zip(("loss", "accuracy"), map(statistics.fmean, last_epoch), strict=False))
     record |= {"steps": len(steps), "trained_from": model.weights_fingerprint}
     (folder / RECORD).write_text(json.dumps(record), encoding="utf-8")
     checkpoint.file.unlink(missing_ok=True)
