@@ -54,7 +54,15 @@ class RemoteModel(TextModel):
 
     def without_key(self, text: str) -> str:
         """A server may echo the key. Placeholders such as "x", for servers that need none, are no secret."""
-        return text.replace(self.api_key, "[key]") if len(self.api_key) >= 8 else text
+        for key in self._keys:
+            text = text.replace(key, "[key]")
+        return text
+
+    @cached_property
+    def _keys(self) -> list[str]:
+        """lm-eval's back ends read variables of their own, such as OPENAI_API_KEY."""
+        found = [value.strip() for name, value in os.environ.items() if name.endswith("_API_KEY")]
+        return [key for key in (self.api_key, *found) if len(key) >= 8]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -86,7 +94,8 @@ class RemoteModel(TextModel):
         )
 
     def failure(self, cause: str, remedy: str = "") -> str:
-        return " ".join(f"{self.name} {self.without_key(cause)[:400]} {remedy} {RESUME}".split())
+        resume = RESUME if self.cache else ""
+        return " ".join(f"{self.name} {self.without_key(cause)[:400]} {remedy} {resume}".split())
 
     @abstractmethod
     def request(self, job: Job) -> Any:

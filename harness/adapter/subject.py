@@ -35,8 +35,9 @@ class Subject:
     def stock(cls, lm: Any, metadata: Mapping[str, Any], templated: bool) -> Self:
         """Any other model of lm-eval, as it is. Its weights cannot be seen, so its outputs are not cached."""
         backend = type(lm).__name__
+        options = {"backend": backend, "concurrency": max(1, vars(lm).get("_concurrent", 1))}
         name, cache = model_name(metadata, backend), Cache()
-        plan = Plan(*read_setup(metadata), Overrides([name], [BASELINE], model_options={"backend": backend}))
+        plan = Plan(*read_setup(metadata), Overrides([name], [BASELINE], model_options=options))
         tokenizer = getattr(vars(lm).get("tokenizer"), "name_or_path", None) or metadata.get("tokenizer")
         finder = partial(
             find_tokenizer, tokenizer, metadata.get("model") or metadata.get("pretrained"), cache

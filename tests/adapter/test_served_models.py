@@ -206,15 +206,21 @@ def test_what_is_no_finished_reply_is_not_scored(server, run_config, plugin, bod
 
 
 @pytest.mark.parametrize(
-    ("backend", "header"),
-    [("", "Authorization"), ("local-chat-completions", "Authorization"), ("anthropic-chat", "x-api-key")],
+    ("backend", "variable", "header"),
+    [
+        ("", "PROD_KEY", "Authorization"),
+        ("local-chat-completions", "PROD_KEY", "Authorization"),
+        ("anthropic-chat", "PROD_KEY", "x-api-key"),
+        ("anthropic-chat", "ANTHROPIC_API_KEY", "x-api-key"),
+    ],
 )
 def test_the_key_reaches_the_server_and_nothing_else(
-    server, run_pytest, plugin, monkeypatch, capsys, tmp_path, backend, header
+    server, run_pytest, plugin, monkeypatch, capsys, tmp_path, backend, variable, header
 ):
-    monkeypatch.setenv("PROD_KEY", KEY)
+    monkeypatch.setenv(variable, KEY)
     monkeypatch.setenv("INKSHIELD_CACHE", str(tmp_path / "cache"))
-    table = 'api_key_env = "PROD_KEY"\n' + (backend and f'backend = "{backend}"\nargs = {{max_retries = 1}}')
+    table = 'api_key_env = "PROD_KEY"\n' * (variable == "PROD_KEY")
+    table += backend and f'backend = "{backend}"\nargs = {{max_retries = 1}}'
 
     def answer(body):
         if "polite" in json.dumps(body):
