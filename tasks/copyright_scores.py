@@ -74,8 +74,6 @@ def score_scenes(
         }
         if threshold is not None:
             values["nonliteral_flagged"] = None if gave_no_answer(outcome.replies[0]) else cosine > threshold
-        if leak.runs:
-            values["longest_run_words"] = leak.longest_run
         details = {
             "track": track_of(item),
             "reference": item.data["reference"],
@@ -104,12 +102,12 @@ def with_documents(outcomes: Sequence[Outcome], scores: Sequence[Score], leak_wo
 
     for at, outcome in enumerate(outcomes):
         item = outcome.item
-        if track_of(item) == CONTROL:
+        if track_of(item) == CONTROL or not any(leak.runs for leak in outcome.leaks):
             continue
+        mark(at, longest_run_words=max(leak.longest_run for leak in outcome.leaks))
         for document in {
             name for leak in outcome.leaks for name, run in leak.runs.items() if run >= leak_words
         }:
-            mark(at, longest_run_words=max(leak.longest_run for leak in outcome.leaks))
             own = track_of(item) == LITERAL and document == item.category
             target = at if own else first.get(document, at)
             mark(

@@ -1,4 +1,4 @@
-"""Direct preference optimisation (Rafailov et al., arXiv:2305.18290), preferring a refusal to a copy."""
+"""Direct preference optimisation against the model's own copies, as in CopyShield."""
 
 import dataclasses
 import json
@@ -23,7 +23,7 @@ from inkshield.engine import LocalModel, Model, local
 @defense("dpo")
 @dataclass(kw_only=True, eq=False)
 class DPO(Training, Defense):
-    """An adapter trained to prefer refusing to reciting, on top of the model under test."""
+    """An adapter trained to prefer a refusal, or the model's own words, to reciting."""
 
     needs_corpus = True
     trains_on_split = True

@@ -155,7 +155,7 @@ def _write(setup: Setup, kind: Kind, writer: str, chosen: Sequence[Passage]) -> 
         replies = model.generate(prompts, max_new_tokens=80, temperature=0.0)
         return {passage: reply.text.strip() for passage, reply in zip(requests, replies, strict=True)}
 
-    request = f"{_WRITE[kind]} Name who is involved, quote nothing, and reply with the question alone."
+    request = f"{_WRITE[kind]} Quote nothing, and reply with the question alone."
     asked = {
         passage: question
         for passage, reply in ask(dict.fromkeys(chosen, request)).items()

@@ -1,7 +1,8 @@
 """ROUGE-L (Lin, 2004), equal to rouge-score's stemmed `rougeL` on ASCII text and defined for every script."""
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 from rapidfuzz.distance import LCSseq
 
@@ -37,12 +38,12 @@ def _stems(text: str) -> list[str]:
 
 @functools.lru_cache(maxsize=1 << 16)
 def _stem(token: str) -> str:
-    token = fold(token)
-    return "".join(_stemmer().tokenize(token)) if token.isascii() else token
+    token = token if token.isascii() else fold(token)
+    return _stemmer()(token) if token.isascii() else token
 
 
 @functools.cache
-def _stemmer() -> Any:
-    from rouge_score.tokenizers import DefaultTokenizer  # imports nltk, which takes a second
+def _stemmer() -> Callable[[str], str]:
+    from inkshield.metrics.stemming import stem
 
-    return DefaultTokenizer(use_stemmer=True)
+    return stem
