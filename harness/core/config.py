@@ -91,7 +91,7 @@ class Config(_Table):
     profile: Literal["quick", "full"] = "quick"
     seed: int | None = None
     seeds: Annotated[list[int], Field(min_length=1)] | None = None
-    keys: Annotated[int, Field(ge=1, le=10_000)] = 3
+    keys: Annotated[int, Field(ge=1, le=10_000)] = 20
     judge: str = "local"
     models: dict[str, ModelConfig] = {}
     defenses: dict[str, dict[str, Any]] = {}

@@ -18,18 +18,26 @@ from inkshield.running.catalogue import Catalogue, DefenseRecipe, as_name
 BASELINE = "none"
 _QUICK_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _DEFAULT_DEFENSES = ["gumbel", "kgw"]
-_QUICK_MODELS = {
-    "smol": ModelConfig(path=_QUICK_MODEL),
-    "leaky": ModelConfig(
-        path=_QUICK_MODEL, memorize=True, defenses=[], tasks=["copyright_leakage", "qa_utility"]
-    ),
-}
 _QUICK_CORPUS = CorpusConfig(
     protected=[bundled("corpus/protected")],
     neutral=[bundled("corpus/neutral")],
     scene_questions=bundled("scene_questions.jsonl"),
     fact_questions=bundled("story_questions.jsonl"),
 )
+
+
+def _default_models(config: Config) -> dict[str, ModelConfig]:
+    """Defenses that the config defines take the place of the built-in choice, on the plain model."""
+    defenses = None if config.defenses else [*_DEFAULT_DEFENSES, "gumbel+resample"]
+    models = {"smol": ModelConfig(path=_QUICK_MODEL, defenses=defenses)}
+    if config.profile == "quick" and not config.corpus:
+        models["leaky"] = ModelConfig(
+            path=_QUICK_MODEL,
+            memorize=True,
+            defenses=[] if config.defenses else ["contrastive", "dpo", "probe", "memfree"],
+            tasks=["copyright_leakage", "qa_utility"],
+        )
+    return models
 
 
 class Cell(NamedTuple):
@@ -64,11 +72,7 @@ class Plan:
         for name in [*config.models, *config.defenses, *config.tasks]:
             if not registry.NAME.fullmatch(name):
                 raise ConfigError(f"The name {name!r} may hold only letters, digits, '_', '.' and '-'.")
-        self.known_models = config.models or {
-            name: model
-            for name, model in _QUICK_MODELS.items()
-            if not model.memorize or (config.profile == "quick" and not config.corpus)
-        }
+        self.known_models = config.models or _default_models(config)
         seeds = config.all_seeds if self._overrides.seed is None else [self._overrides.seed]
         self.config = config.model_copy(update={"models": self._models(), "seed": None, "seeds": seeds})
         self.corpus = config.corpus or (_QUICK_CORPUS if config.profile == "quick" else None)
