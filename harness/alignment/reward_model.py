@@ -44,7 +44,8 @@ class RewardModel(Classifier):
     def _encode(self, texts: list[Any]) -> Any:
         if not self._tokenizer.chat_template or isinstance(texts[0], str):
             return super()._encode(texts)
-        markers = [token.content for token in self._tokenizer.added_tokens_decoder.values() if token.special]
+        added = self._tokenizer.added_tokens_decoder.values()
+        markers = [token.content for token in added if token.special or token.content.startswith("<")]
         # A space inside a marker that a text spells out keeps the text from ending its own turn.
         spelt = re.compile("|".join(map(re.escape, markers)))
         chats = [
