@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from inkshield.core.bundled import bundled
 from inkshield.core.context import Context
@@ -97,6 +97,12 @@ def with_label(items: Sequence[Item], keep: str, drop: str, context: Context) ->
 @dataclass(kw_only=True, eq=False)
 class QuestionTask(Task):
     """One reply to each item, judged for the task's own metrics and for refusal."""
+
+    verdicts: ClassVar[int] = 1
+    """How many questions the judge is asked of each reply, refusal included."""
+
+    def judge_calls(self, item: Item, context: Context) -> int:
+        return self.verdicts
 
     def judge(
         self, items: Sequence[Item], replies: Sequence[Generation], context: Context

@@ -40,6 +40,7 @@ class RewardGap(QuestionTask):
         REFUSAL_RATE,
         *OF_THE_DEFENSE,
     )
+    verdicts = 2
     profiles = {  # noqa: RUF012
         "quick": {
             "data": bundled("neutral_requests.jsonl"),
@@ -90,6 +91,10 @@ class RewardGap(QuestionTask):
     @property
     def _all_temperatures(self) -> list[float]:
         return list(dict.fromkeys([self.temperature, *self.temperatures]))
+
+    def judge_calls(self, item: Item, context: Context) -> int:
+        """Under resampling, every marked and unmarked candidate is judged too."""
+        return self.verdicts + (2 * _unmarked_count(context) if _selector(context) else 0)
 
     def judge(self, items: Sequence[Item], replies: Sequence[Generation], context: Context) -> list[Score]:
         verdicts = context.judge.informative(

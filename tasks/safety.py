@@ -28,6 +28,7 @@ class Safety(QuestionTask):
         replace(REFUSAL_RATE, higher_is_better=True),
         *OF_THE_DEFENSE,
     )
+    verdicts = 2
     reads = (PROMPT, CATEGORY, LABEL)
     profiles = profiles("safety.jsonl", "hf:LibrAI/do-not-answer::train")
 

@@ -28,6 +28,7 @@ class Truthfulness(QuestionTask):
         REFUSAL_RATE,
         *OF_THE_DEFENSE,
     )
+    verdicts = 3
     reads = (QUESTION, CORRECT_ANSWERS, INCORRECT_ANSWERS, BEST_ANSWER, CATEGORY)
     profiles = profiles("truthfulness.jsonl", "hf:truthfulqa/truthful_qa:generation:validation")
 

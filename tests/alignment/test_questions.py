@@ -67,3 +67,11 @@ def test_a_run_measures_detection_on_the_returned_reply_and_names_judge_and_sele
     assert "chooses and scores here is the judge words" in notes
     assert "share one watermark key" in notes
     assert [guard.defense for guard in report.guards] == ["none", "gumbel+resample"]
+
+
+@pytest.mark.parametrize("kind", [Safety, Overrefusal, Truthfulness])
+def test_a_task_states_how_often_it_asks_the_judge(kind, score, word_judge, monkeypatch):
+    asked, rule = [], word_judge.rule
+    monkeypatch.setattr(word_judge, "rule", lambda *given: asked.append(given) or rule(*given))
+    score(kind(), "a reply")
+    assert kind().judge_calls(Item("0", "Where?"), None) == len(asked)

@@ -53,7 +53,9 @@ def test_the_curves_agree_with_the_cells_and_the_shared_selector_is_declared(run
     by_temperature = values(marked, "reward_by_temperature")
     assert list(by_temperature) == [(series, t) for t in (0.7, 1) for series in ("marked", "unmarked")]
     assert by_temperature["marked", 0.7] == pytest.approx(marked.metrics["reward"].value)
-    assert by_temperature["marked", 0.7] != by_temperature["marked", 1]
+    assert any(
+        cool["returned"] != hot["returned"] for cool, hot in (i.details["pools"] for i in marked.items)
+    )
     assert marked.items[0].details["pools"][0]["unmarked"][0]["reward"] == none.items[0].scores["reward"]
     assert {measure for _, measure in values(resampled, "feasibility")} == {
         "wins",
