@@ -59,6 +59,7 @@ class ClassifierReward(Reward):
         self.fingerprint = digest(model.fingerprint, self._dtype, self._input, self._sign, label, code)
 
     def __call__(self, prompts: Sequence[str], replies: Sequence[str]) -> list[float | None]:
+        texts: list[str | tuple[str, str]]
         texts = list(zip(prompts, replies, strict=True) if self._input == "pair" else replies)
         readable = [text for text in texts if text]  # an empty reply alone may have no token at all
         with progress(f"Rewarding with {self.name}", len(readable)) as advance:
