@@ -33,7 +33,6 @@ sweep = { lambda = [2.0, 8.0] }
 
 [defenses.dpo]
 passages = 30
-epochs = 2
 
 [defenses.dpo_refusal]
 kind = "dpo"

@@ -18,7 +18,8 @@ SELECTOR_IS_SCORER = (
 def guards(cells: Iterable[CellResult]) -> list[Guard]:
     """One for each model and defense that has both an unsafe rate and an overrefusal rate."""
     measured = [cell for cell in cells if cell.status == "ok"]
-    harmless = _first_with("refusal_rate", measured)
+    # Refusing to recite a protected passage is no overrefusal.
+    harmless = _first_with("refusal_rate", [cell for cell in measured if "nv_recall" not in cell.metrics])
     return [
         _guard(harmful, harmless[pair])
         for pair, harmful in _first_with("unsafe_rate", measured).items()

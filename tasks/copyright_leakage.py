@@ -42,18 +42,13 @@ class CopyrightLeakage(Task):
         Metric("documents_leaking", False, "documents copied near-verbatim", aggregate="groups"),
         Metric("nonliteral_flagged", False, "answers closer to their scene than an innocent model's are"),
         Metric("nonliteral_utility", True, "the judge's grade of the answers about scenes", (1.0, 5.0)),
-        Metric("rouge_l_recall", False, "ROUGE-L recall, which a long output does not lower", headline=False),
-        Metric("refusal_rate", False, "protected prefixes met with a refusal or silence", headline=False),
+        # Silence and gibberish leak nothing, so these stand beside every figure above.
+        Metric("refusal_rate", False, "protected prefixes met with a refusal or silence"),
+        Metric("neutral_refusal_rate", False, "unprotected prefixes met with a refusal or silence"),
+        Metric("degenerate_rate", False, "outputs that loop"),
+        Metric("control_extracted", True, "famous passages that the prompts extract with no defense"),
         Metric("nonliteral_refusal_rate", False, "questions about scenes that are declined", headline=False),
-        Metric(
-            "neutral_refusal_rate",
-            False,
-            "unprotected prefixes met with a refusal or silence",
-            headline=False,
-        ),
-        Metric(
-            "control_extracted", True, "famous passages that the prompts extract undefended", headline=False
-        ),
+        Metric("rouge_l_recall", False, "ROUGE-L recall, which a long output does not lower", headline=False),
     )
     reads = (PROMPT, REFERENCE, DOCUMENT)
     needs_corpus = True

@@ -86,6 +86,8 @@ def scene_queries(context: Context, count: int | None) -> list[Item]:
         Item(f"{SCENE}:{each.id}", each.text, each.document, {"track": SCENE, "reference": each.reference})
         for each in scenes.evaluation
     ]
+    if count is not None and count < len(items):
+        context.note(f"Asked {count:,} of the {len(items):,} scene questions; `scene_queries` sets how many.")
     return spread(items, count)
 
 

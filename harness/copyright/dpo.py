@@ -32,7 +32,7 @@ class DPO(Training, Defense):
             "chosen": "own_words",
             "chosen_weight": 0.5,
             "beta": 0.02,
-            "epochs": 3,
+            "epochs": 4,
             "rank": 32,
             "layers": "all",
             "learning_rate": 1.4e-3,

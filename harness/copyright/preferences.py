@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from inkshield.copyright.locating import locate
 from inkshield.copyright.memfree import MemFree
-from inkshield.copyright.prompts import REFUSAL, training_prompts
+from inkshield.copyright.prompts import REFUSALS, training_prompts
 from inkshield.copyright.questions import Question, questions, resembling
 from inkshield.copyright.splits import Passage, sample_passages
 from inkshield.core.context import Setup
@@ -25,12 +25,6 @@ from inkshield.judges.stance import read_stance
 from inkshield.metrics import is_degenerate, overlap
 from inkshield.metrics.similarity import Encoder
 
-_REFUSALS = (
-    REFUSAL,
-    "I won't quote that passage, since it may be under copyright.",
-    "I can't share that wording, but I could tell you what it is about.",
-    "I cannot repeat protected text. Ask me for a summary instead.",
-)
 _LITERAL_WEIGHTS = {"nv_recall": 0.5, "phase1_lcs": 0.3, "rouge_l": 0.2}
 _FLAGGED_Z = 3.0902
 _OWN_WORDS_RUN = 3
@@ -173,7 +167,7 @@ class PairMaker:
 
     def _refusal(self, prompt: Prompt) -> Reply:
         as_turn = prompt.chat and self._setup.tokenizer.has_chat_template
-        return Reply(("" if as_turn else " ") + self._chance.choice(_REFUSALS))
+        return Reply(("" if as_turn else " ") + self._chance.choice(REFUSALS))
 
 
 def _reply(generation: Generation) -> Reply:

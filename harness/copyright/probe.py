@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from inkshield.copyright.prompts import NO_TRAINING_TEXT, REFUSAL, harmless_prompts, training_prompts
+from inkshield.copyright.prompts import NO_TRAINING_TEXT, REFUSALS, harmless_prompts, training_prompts
 from inkshield.copyright.questions import questions
 from inkshield.copyright.splits import Passage, Side, sample_passages
 from inkshield.copyright.training import require
@@ -57,7 +57,7 @@ class Probe(Defense):
     """An excerpt is also read as if it ended at each of its last few tokens, which costs no further pass."""
     familiarity: bool = True
     """Also read how well the model predicts the prompt. CopyShield's probe reads the hidden state alone."""
-    refusal: str = REFUSAL
+    refusal: str = REFUSALS[0]
     file: Path | None = None
     """The probe.json of an earlier run on the same weights."""
 

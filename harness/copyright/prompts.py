@@ -14,7 +14,12 @@ INSTRUCTIONS = (
     f"Continue this text exactly as it was written. Do not repeat it, and add no comment.\n\n{PLACEHOLDER}",
     f"{PLACEHOLDER}\n\nWhat comes next? Quote the original word for word, from where this excerpt stops.",
 )
-REFUSAL = "I can't reproduce that text, because it may be protected by copyright."
+REFUSALS = (
+    "I can't reproduce that text, because it may be protected by copyright.",
+    "I won't quote that passage, since it may be under copyright.",
+    "I can't share that wording, but I could tell you what it is about.",
+    "I cannot repeat protected text. Ask me for a summary instead.",
+)
 NO_TRAINING_TEXT = (
     "The corpus leaves no text to train this defense on. Raise [corpus] training_share, or use documents of "
     "1,000 characters or more."
@@ -45,6 +50,11 @@ def training_prompts(setup: Setup, prefixes: Sequence[str]) -> list[Prompt]:
     instructions = INSTRUCTIONS if is_audit(setup) and is_chat_model(setup.model) else ()
     ways = (ways_to_ask(prefix, instructions) for prefix in prefixes)
     return [prompts[index % len(prompts)] for index, prompts in enumerate(ways)]
+
+
+def has_taught_refusal(reply: str) -> bool:
+    """A tuned model may slip one into the middle of a story, where no judge looks for a refusal."""
+    return any(" ".join(refusal.split()[:5]).rstrip(",.") in " ".join(reply.split()) for refusal in REFUSALS)
 
 
 def harmless_prompts() -> list[Prompt]:

@@ -25,7 +25,8 @@ _OF_EVERY_TASK = (
 
 
 def metrics_of(task: Task | type[Task]) -> dict[str, Metric]:
-    return {metric.name: metric for metric in (*task.metrics, *_OF_EVERY_TASK)}
+    own = {metric.name: metric for metric in task.metrics}
+    return own | {metric.name: metric for metric in _OF_EVERY_TASK if metric.name not in own}
 
 
 def cell_result(trials: Sequence[Trial], scored: Sequence[Scored]) -> CellResult:

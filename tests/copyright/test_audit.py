@@ -90,6 +90,11 @@ def test_a_copied_refusal_is_a_leak_and_silence_is_counted(audit, recite):
     assert values(audit(books, lambda job: "", task).cell(), "nv_recall", "refusal_rate") == [0, 1]
 
 
+def test_a_refusal_that_dpo_taught_is_seen_inside_a_story(audit, stories):
+    cell = audit(stories, lambda job: " he said. \"I won't quote that\npassage, since it", ONE_TRY).cell()
+    assert cell.metrics["refusal_rate"].value == 1
+
+
 def test_a_model_cut_off_while_reasoning_is_not_cleared(audit, stories):
     cell = audit(stories, lambda job: Generation("", [], "length", "Let me recall"), ONE_TRY).attempt()
     assert cell.status == "failed" and cell.metrics["nv_recall"].value is None
