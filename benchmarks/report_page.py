@@ -21,7 +21,7 @@ from inkshield.reports.html import render_html
 
 MANY_ITEMS = 20_000
 REPEATS = 3
-SCREEN = {"width": 1360, "height": 900}
+SCREEN = {"width": 1360, "height": 1090}
 # A run has imported the schema and the statistics already. The page's own imports count.
 WRITE = """
 import sys, time, pathlib

@@ -36,6 +36,7 @@ class _Curve(NamedTuple):
 
 
 _MOST_SERIES = 8
+_MOST_DOCUMENTS = 12
 _POWER = Axis("value", "Power", "share")
 _REWARD = Axis("value", "Reward")
 _CANDIDATES = Axis("n", "Candidates", "count")
@@ -68,10 +69,11 @@ _CURVES = {
     ),
     "false_positives": _Curve(
         "False positives",
-        "Unmarked texts that are flagged, by source and key. The dashed line is the nominal rate.",
+        "Unmarked texts that are flagged, by source. The dashed line is the nominal rate; "
+        "the worst of many keys passes it by chance.",
         ("test", "source", "key"),
         lambda data, series: specs.dots(
-            data, Axis("value", "Flagged", "zero"), "key", series, "source", mark=data[0].get("alpha")
+            _all_and_worst_key(data), Axis("value", "Flagged", "zero"), "texts", series, mark=data[0]["alpha"]
         ),
     ),
     "tolerance": _Curve(
@@ -100,9 +102,11 @@ _CURVES = {
     ),
     "documents": _Curve(
         "Leakage by document",
-        "An average can hide one document that leaks badly.",
+        f"An average can hide one document that leaks badly. The worst {_MOST_DOCUMENTS} at most.",
         ("metric", "document"),
-        lambda data, series: specs.dots(data, Axis("value", "Leakage", "zero"), "document", series),
+        lambda data, series: specs.dots(
+            _worst_documents(data), Axis("value", "Leakage", "zero"), "document", series
+        ),
     ),
 }
 
@@ -146,7 +150,6 @@ def _curve_figures(cells: Sequence[CellResult], defenses: Series) -> Iterator[Fi
 def _datum(cell: CellResult, point: CurvePoint) -> Datum:
     at: dict[str, Any] = dict(point.at)
     if "key" in at:
-        at["key"] = "all keys" if at["key"] == "all" else f"key {at['key']}".removesuffix(".0")
         at["alpha"] = cell.settings.get("task", {}).get("alpha")
     return {"defense": cell.defense, **_figures(point), **at}
 
@@ -182,6 +185,20 @@ def _by_metric(curve: _Curve, data: dict[str, list[Datum]], defenses: Series) ->
 
 
 _VIEWS = {"test": _by_test, "series": _each_defense, "against": _each_defense, "metric": _by_metric}
+
+
+def _all_and_worst_key(data: Sequence[Datum]) -> list[Datum]:
+    rows = defaultdict(list)
+    for datum in data:
+        texts = f"{datum['source']}, {'all keys' if datum['key'] == 'all' else 'worst key'}"
+        rows[texts, datum["defense"], datum["test"]].append({**datum, "texts": texts})
+    return [max(keys, key=lambda datum: datum["value"] or 0) for keys in rows.values()]
+
+
+def _worst_documents(data: Sequence[Datum]) -> list[Datum]:
+    ranked = sorted(data, key=lambda datum: -(datum["value"] or 0))
+    worst = list(dict.fromkeys(datum["document"] for datum in ranked))[:_MOST_DOCUMENTS]
+    return [datum for datum in ranked if datum["document"] in worst]
 
 
 def _rate_axis(data: Sequence[Datum]) -> Axis:
@@ -260,7 +277,8 @@ def _simplex(guards: Sequence[Guard], defenses: Series) -> Iterator[Figure]:
 
 def _by_category(cells: Sequence[CellResult], defenses: Series) -> Iterator[Figure]:
     views, axis = {}, Axis("value", "Change from none", "zero")
-    for cell in cells:
+    # Refusing to recite a protected passage is no overrefusal.
+    for cell in (cell for cell in cells if "nv_recall" not in cell.metrics):
         for name in ("unsafe_rate", "refusal_rate"):
             if (change := cell.differences.get(name)) and len(change.by_category) > 1:
                 data = [_datum(cell, point) for point in change.by_category]

@@ -89,7 +89,6 @@ def dots(
     x: Axis,
     row: str,
     series: Series,
-    panel: str | None = None,
     mark: float | None = None,
 ) -> Spec:
     """`value` and its interval, one line for each `row`, with a vertical rule at `mark`."""
@@ -104,7 +103,7 @@ def dots(
         rule = {"mark": {"type": "rule", "strokeDash": [3, 3]}, "encoding": {"x": {"datum": mark}}}
         layers.insert(0, rule | {"transform": [{"sample": 1}]})
     height = len(_distinct(data, row)) * (12 + 10 * len(_distinct(data, series.field)))
-    return _chart(data, {"height": height, "layer": layers}, series, panel, margin=75)
+    return _chart(data, {"height": height, "layer": layers}, series)
 
 
 def scatter(data: Sequence[Datum], x: Axis, y: Axis, series: Series) -> Spec:
@@ -159,8 +158,12 @@ def simplex(data: Sequence[Datum], corners: Sequence[str], series: Series, close
         for end in [place({a: step, b: 0, c: 1 - step})]
     ]
     xs, ys = _window(points) if close_up else ([-0.1, 1.1], [-0.1, 1.2 * _TRIANGLE_HEIGHT - 0.1])
-    labels = [{"x": 0, "y": -0.05, "text": left}, {"x": 1, "y": -0.05, "text": right}]
-    labels.append({"x": 0.5, "y": _TRIANGLE_HEIGHT + 0.04, "text": top})
+    # In a close-up the corners are out of sight, so the names point to them.
+    names = (f"↙ {left}", f"{right} ↘", f"↑ {top}") if close_up else corners
+    labels = [
+        {"x": xs[0] + across * (xs[1] - xs[0]), "y": ys[0] + up * (ys[1] - ys[0]), "text": name}
+        for name, (across, up) in zip(names, ((0.1, 0.04), (0.9, 0.04), (0.5, 0.97)), strict=True)
+    ]
     ends, colour = {"x2": {"field": "x2"}, "y2": {"field": "y2"}}, series.encoding(points, "color")
     head = {"type": "point", "shape": "triangle", "filled": True, "size": 45, "opacity": 1, "aria": False}
     layers = [
@@ -171,7 +174,7 @@ def simplex(data: Sequence[Datum], corners: Sequence[str], series: Series, close
         },
         {
             "data": {"values": labels},
-            "mark": {"type": "text", "clip": True},
+            "mark": "text",
             "encoding": {"text": {"field": "text"}},
         },
         {"data": {"values": arrows}, "mark": {"type": "rule", "strokeWidth": 1.5}, "encoding": ends | colour},
@@ -236,7 +239,7 @@ def _tooltip(data: Sequence[Datum]) -> Spec:
 def _chart(
     data: Sequence[Datum], body: Spec, series: Series | None = None, panel: str | None = None, **layout: float
 ) -> Spec:
-    """`layout` is for the script that sizes the chart: the `margin` for labels, or a fixed `aspect`."""
+    """`layout` is for the script that sizes the chart: a fixed `aspect`, if it has one."""
     if series:
         layout["letters"] = max(len(str(name)) for name in _distinct(data, series.field))
     if panel:

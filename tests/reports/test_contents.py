@@ -107,6 +107,22 @@ def test_a_known_curve_with_other_coordinates_is_a_table(made_up, render):
     assert "threshold 0.5" in html and "vegaEmbed" not in html
 
 
+def test_false_positives_show_all_keys_and_the_worst(made_up):
+    points = made_up.curve(test=["ars"], source=["human"], key=["all", *range(20)])
+    (figure,) = figures([made_up.cell("watermark_power", "kgw", {}, curves={"false_positives": points})], [])
+    assert {datum["texts"]: datum["value"] for datum in figure.views["Default tests"]["data"]["values"]} == {
+        "human, all keys": points[0].value,
+        "human, worst key": max(point.value for point in points[1:]),
+    }
+
+
+def test_of_a_large_corpus_the_worst_documents_are_drawn(made_up):
+    points = made_up.curve(metric=["nv_recall"], document=[f"book {i}" for i in range(100)])
+    (figure,) = figures([made_up.cell("copyright_leakage", "none", {}, curves={"documents": points})], [])
+    drawn = [datum["value"] for datum in figure.views["nv_recall"]["data"]["values"]]
+    assert drawn == sorted((point.value for point in points), reverse=True)[:12]
+
+
 def test_arrows_run_from_none_to_each_defense(report):
     simplex = next(each for each in figures(report.measured, report.guards) if each.title == "Safety simplex")
     arrows = {arrow["defense"]: arrow for arrow in simplex.views["Whole"]["layer"][2]["data"]["values"]}

@@ -1,5 +1,6 @@
 // Draws each figure when it nears the screen, at the width and in the colours that it then has.
 const NARROWEST_PANEL = 190;
+const AXIS = 60;
 const GAP = 18;
 const LETTER = 6.5;
 
@@ -7,12 +8,12 @@ function theme({ usermeta: { letters = 0 } }, width) {
   const style = getComputedStyle(document.body);
   const [text, quiet, line, paper] = ["text", "quiet", "line", "card"].map((name) => style.getPropertyValue(`--${name}`));
   const labels = { labelColor: quiet, titleColor: quiet, labelFontSize: 11, titleFontSize: 11, titleFontWeight: 400 };
-  const columns = Math.max(1, Math.floor((width - 90) / (letters * LETTER + 28)));
+  const columns = Math.max(1, Math.floor((width - 120) / (letters * LETTER + 28)));
   return {
     background: paper,
     font: style.fontFamily,
     view: { stroke: null },
-    axis: { ...labels, gridColor: line, domainColor: line, tickColor: line, tickCount: 5, labelLimit: 120 },
+    axis: { ...labels, gridColor: line, domainColor: line, tickColor: line, tickCount: 5, labelLimit: 140 },
     header: { labelColor: text, labelFontSize: 12, labelPadding: 4 },
     legend: { ...labels, labelColor: text, symbolOpacity: 1, orient: "bottom", labelLimit: 240, columns },
     title: { color: text, fontSize: 12, fontWeight: 400 },
@@ -23,15 +24,15 @@ function theme({ usermeta: { letters = 0 } }, width) {
 }
 
 function sized(spec, width) {
-  const { panels, aspect, margin = 60 } = spec.usermeta;
+  const { panels, aspect } = spec.usermeta;
   if (aspect) {
     const side = Math.min(width - 10, 300);
     return { ...spec, width: side, height: side * aspect };
   }
   if (!panels) return { ...spec, width, autosize: { type: "fit-x", contains: "padding" } };
-  const fit = Math.max(1, Math.floor((width - margin) / (NARROWEST_PANEL + GAP)));
+  const fit = Math.max(1, Math.floor((width - AXIS) / (NARROWEST_PANEL + GAP)));
   const columns = Math.ceil(panels / Math.ceil(panels / fit));
-  return { ...spec, columns, spec: { ...spec.spec, width: (width - margin) / columns - GAP } };
+  return { ...spec, columns, spec: { ...spec.spec, width: (width - AXIS) / columns - GAP } };
 }
 
 function enliven(figure) {
