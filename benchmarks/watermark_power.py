@@ -23,6 +23,7 @@ def marked(defense, limit, tests=None):
     options = {"data": str(NEWS), "limit": limit, "prompt_tokens": 50, "max_new_tokens": 200, "tests": tests}
     config = Config(
         profile="full",
+        keys=3,
         models={"smol": {"path": "HuggingFaceTB/SmolLM2-135M", "tasks": ["edit_tolerance"]}},
         tasks={"edit_tolerance": options},
     )

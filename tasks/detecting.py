@@ -66,10 +66,12 @@ def detect_each(
     by_key = defaultdict(list)
     for index in texts:
         by_key[sources[index].detector].append(index)
-    found: dict[int, Outcome] = {}
-    for detector, indices in by_key.items():
-        found.update(zip(indices, detector.detect([texts[i] for i in indices], alpha, test), strict=True))
-    return found
+    batches = {detector: [texts[index] for index in indices] for detector, indices in by_key.items()}
+    return {
+        index: outcome
+        for detector, outcomes in Detector.detect_together(batches, alpha, test).items()
+        for index, outcome in zip(by_key[detector], outcomes, strict=True)
+    }
 
 
 @dataclass(kw_only=True, eq=False)

@@ -24,6 +24,7 @@ from inkshield.watermarks.mcl import PAPER_THRESHOLD
 _ROC_LEVELS = (1e-10, 1e-8, 1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.05, 0.1, 0.25, 0.5, 1.0)
 _LENGTH_STEPS = 8
 _MOST_KEYS_SHOWN = 20
+_FEW_KEYS = 3
 _MOST_ITEMS_COLOURED = 50
 
 Points = list[dict[Where, float]]
@@ -73,6 +74,9 @@ class WatermarkPower(DetectingTask):
                 f"The edit {name!r} must be, or return, a subclass of inkshield.watermarks.Edit."
             )
         return made
+
+    def _is_rationed(self, test: DetectionTest) -> bool:
+        return test.needs_model and self.likelihood_at is not None
 
     def requests(self, item: Item, context: Context) -> list[Request]:
         (marked,) = super().requests(item, context)
@@ -136,7 +140,7 @@ class WatermarkPower(DetectingTask):
             for level in _ROC_LEVELS:
                 at = where("roc", test=test.label, false_positive_rate=level)
                 points[index][at] = outcome.pvalue <= level
-        if test.needs_model and self.likelihood_at is not None:
+        if self._is_rationed(test):
             return
         steps = range(1, _LENGTH_STEPS + 1)
         for length in sorted({max(1, self.max_new_tokens * step // _LENGTH_STEPS) for step in steps}):
@@ -224,10 +228,12 @@ class WatermarkPower(DetectingTask):
         context: Context,
     ) -> None:
         """Every text under every key: a p-value is valid over keys, and one key can be far worse."""
+        detectors = [Detector(stack, context.cache) for stack in context.keys[:_MOST_KEYS_SHOWN]]
         for test in tests if texts else ():
             flags: dict[int, dict[str, float]] = defaultdict(dict)
-            for number, stack in enumerate(context.keys[:_MOST_KEYS_SHOWN]):
-                found = Detector(stack, context.cache).detect(list(texts.values()), self.alpha, test)
+            keyed = detectors[:_FEW_KEYS] if self._is_rationed(test) else detectors
+            batches = {detector: list(texts.values()) for detector in keyed}
+            for number, found in enumerate(Detector.detect_together(batches, self.alpha, test).values()):
                 key = f"seed{context.seed}:{number}" if context.seed else str(number)
                 for index, outcome in zip(texts, found, strict=True):
                     if outcome.n:
@@ -246,7 +252,7 @@ class WatermarkPower(DetectingTask):
     def summarise(self, scored: Sequence[Scored], context: Context) -> Findings:
         findings, humans = super().summarise(scored, context), self._human_texts(context)
         tests = self.usable_tests(context, self.temperature)
-        cheap = [test for test in tests if not (test.needs_model and self.likelihood_at is not None)]
+        cheap = [test for test in tests if not self._is_rationed(test)]
         points: Points = [{} for _ in humans]
         self._observe_false_positives(points, "human_data", dict(enumerate(humans.values())), cheap, context)
         merged = dict(findings.curves)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 from inkshield.core.cache import Cache
 from inkshield.core.errors import ConfigError, NotApplicableError
-from inkshield.core.fingerprints import source_digest
+from inkshield.core.fingerprints import digest, source_digest
 from inkshield.core.stack import Stack
 from inkshield.engine import LocalModel
 from inkshield.watermarks import likelihood
@@ -82,24 +82,38 @@ class Detector:
         return isinstance(self._stack.watermarks[0], HasEvidence)
 
     def detect(self, texts: Sequence[list[int]], alpha: float, test: DetectionTest) -> list[Outcome]:
+        return self.detect_together({self: texts}, alpha, test)[self]
+
+    @staticmethod
+    def detect_together(
+        batches: Mapping["Detector", Sequence[list[int]]], alpha: float, test: DetectionTest
+    ) -> dict["Detector", list[Outcome]]:
+        """Each detector on its own texts, as one entry of the cache: a run has many keys and many points."""
+        if not batches:
+            return {}
+        named = {
+            k: v.weights_fingerprint if isinstance(v, LocalModel) else v for k, v in test.options.items()
+        }
+        found = next(iter(batches))._cached(
+            lambda: (alpha, test.name, named, [(each._scope, texts) for each, texts in batches.items()]),
+            lambda: [each._outcomes(texts, alpha, test) for each, texts in batches.items()],
+        )
+        return {each: [Outcome(*row) for row in rows] for each, rows in zip(batches, found, strict=True)}
+
+    def _outcomes(self, texts: Sequence[list[int]], alpha: float, test: DetectionTest) -> list[Outcome]:
         options = {**test.options} if test.name == _OWN_TEST else {"test": test.name, **test.options}
-
-        def detect() -> list[Outcome]:
-            # Only `too_short` depends on the level, and each key in use has to reach its share of it.
-            return [
-                Outcome(
-                    float(found.pvalue),
-                    float(found.statistic),
-                    int(found.n),
-                    bool(found.pvalue <= alpha),
-                    bool(getattr(found, "too_short", not found.n)),
-                    getattr(found, "score", None),
-                )
-                for found in self._stack.detect(texts, alpha / len(self._stack.watermarks), **options)
-            ]
-
-        named = {k: v.weights_fingerprint if isinstance(v, LocalModel) else v for k, v in options.items()}
-        return [Outcome(*row) for row in self._cached((alpha, named, texts), detect)]
+        # Only `too_short` depends on the level, and each key in use has to reach its share of it.
+        return [
+            Outcome(
+                float(found.pvalue),
+                float(found.statistic),
+                int(found.n),
+                bool(found.pvalue <= alpha),
+                bool(getattr(found, "too_short", not found.n)),
+                getattr(found, "score", None),
+            )
+            for found in self._stack.detect(texts, alpha / len(self._stack.watermarks), **options)
+        ]
 
     def token_pvalues(self, token_ids: list[int]) -> dict[int, float]:
         """By position, under the key that fits the text best."""
@@ -108,7 +122,7 @@ class Detector:
             best = min(self._evidence(token_ids), key=lambda evidence: evidence.pvalue)
             return [best.positions.tolist(), best.token_pvalues.tolist()]
 
-        return dict(zip(*self._cached(token_ids, read), strict=True))
+        return dict(zip(*self._cached(lambda: (self._scope, token_ids), read), strict=True))
 
     def strengths(
         self, token_ids: list[int], spans: Sequence[tuple[int, int]]
@@ -136,9 +150,9 @@ class Detector:
         return [mark.evidence(token_ids) for mark in self._stack.watermarks if isinstance(mark, HasEvidence)]
 
     @cached_property
-    def _scope(self) -> list[str]:
+    def _scope(self) -> str:
         code = source_digest(sys.modules[__package__]), source_digest(Stack)
-        return ["detection", *code, *(mark.fingerprint() for mark in self._stack.watermarks)]
+        return digest("detection", code, [mark.fingerprint() for mark in self._stack.watermarks])
 
-    def _cached(self, inputs: object, compute: Callable[[], Sequence[Any]]) -> Sequence[Any]:
-        return self._cache.value((self._scope, inputs), compute) if self._cache else compute()
+    def _cached(self, scope: Callable[[], object], compute: Callable[[], Sequence[Any]]) -> Sequence[Any]:
+        return self._cache.value(scope(), compute) if self._cache else compute()

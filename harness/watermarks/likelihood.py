@@ -79,8 +79,9 @@ def _readings(
     odds[1:, 1:-1] = edited[:, None] * (1 - _INSERTED) * surprise.guess_chances
     # The text as it stands always keeps a little weight, in case the model misjudges all of it.
     fresh, written = fresh_grams(ids.tolist(), window, per_token)
-    walks = _contexts(choices, odds, window), (fresh, written, np.full(len(fresh), _LEAST_WEIGHT))
-    positions, grams, weights = (np.concatenate(parts) for parts in zip(*walks, strict=True))
+    positions, grams, weights = _contexts(choices, odds, window)
+    positions, grams = np.concatenate([positions, fresh]), np.concatenate([grams, written])
+    weights = np.append(weights, np.full(len(fresh), _LEAST_WEIGHT))
     first = first_rows(grams, window + 1)
     first = first[np.isin(positions[first], fresh[fresh > 0])]
     positions = positions[first]

@@ -22,7 +22,9 @@ def run(tmp_path, tiny):
     def cell(task, defense, top=None, **options):
         options = {"limit": 4, "max_new_tokens": 48} | options
         models = {"m": {"path": str(tiny), "tasks": [task], "defenses": [defense]}}
-        running = Run(Plan(Config(models=models, tasks={task: options}, **top or {}), tmp_path), Cache())
+        running = Run(
+            Plan(Config(keys=3, models=models, tasks={task: options}, **top or {}), tmp_path), Cache()
+        )
         result = running.result(Cell(task, "m", defense))
         for error in running.errors.values():
             raise error
