@@ -100,7 +100,7 @@ class DetectingTask(MarkedTextTask):
     def _offered(self, detector: Detector) -> list[DetectionTest]:
         asked = map(DetectionTest.parse, dict.fromkeys(detector.tests if self.tests is None else self.tests))
         offered = [test for test in asked if test.name in detector.tests]
-        return offered or [DetectionTest.parse(detector.tests[0])]
+        return offered or [detector.default_test]
 
     def usable_tests(self, context: Context, temperature: float) -> list[DetectionTest]:
         """The tests to run on text that was sampled at `temperature`."""
@@ -111,9 +111,7 @@ class DetectingTask(MarkedTextTask):
         model = local(context.model_named(self.likelihood_model)) if self.likelihood_model else context.model
         if not isinstance(model, LocalModel):
             context.note("The likelihood test was left out: it needs weights. Set likelihood_model.")
-            return [test for test in tests if not test.needs_model] or [
-                DetectionTest.parse(detector.tests[0])
-            ]
+            return [test for test in tests if not test.needs_model] or [detector.default_test]
         if self.likelihood_model and (
             model.tokenizer.vocabulary_fingerprint != context.tokenizer.vocabulary_fingerprint
         ):

@@ -11,6 +11,7 @@ from inkshield.core.data import CATEGORY, CONTINUATION, PROMPT, TEXT, Column, Re
 from inkshield.core.errors import ConfigError, DataError
 from inkshield.core.generation import Prompt
 from inkshield.core.task import Item, Request, Task
+from inkshield.watermarks.keyed import check_alpha
 
 _FIELD = re.compile(r"\{(\w+)\}")
 _MOST_CHARACTERS_PER_TOKEN = 100
@@ -39,8 +40,7 @@ class MarkedTextTask(Task):
 
     def validate(self) -> None:
         super().validate()
-        if not 0 < self.alpha < 1:
-            raise ConfigError(f"alpha must be between 0 and 1, got {self.alpha}.")
+        check_alpha(self.alpha)
         if self.prompt_tokens < 1:
             raise ConfigError(f"prompt_tokens must be at least 1, got {self.prompt_tokens}.")
         if self.prompt_template is not None and not _FIELD.search(self.prompt_template):
@@ -58,7 +58,9 @@ class MarkedTextTask(Task):
             try:
                 return load([PROMPT, CATEGORY])
             except DataError as no_prompts:
-                raise (no_prompts if "there is no 'text'" in str(no_texts) else no_texts) from None
+                if str(no_prompts) == str(no_texts):
+                    raise
+                raise DataError(f"Read as texts: {no_texts} Read as prompts: {no_prompts}") from None
 
     def items(self, context: Context) -> list[Item]:
         return [self._item(record, context) for record in self.records(context)]

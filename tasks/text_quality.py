@@ -13,7 +13,6 @@ from inkshield.engine import LocalModel, local
 from inkshield.metrics import repetition
 from inkshield.tasks.detecting import detect_each, originals
 from inkshield.tasks.marked_text import MarkedTextTask, profiles
-from inkshield.watermarks.detector import DetectionTest
 from inkshield.watermarks.surprise import read_surprise
 
 _PROMPT_TOKENS_READ = 128
@@ -69,7 +68,7 @@ class TextQuality(MarkedTextTask):
         if context.keys[0].watermarks:
             sources = originals(items, texts, context)
             starts = dict(enumerate(source.token_ids[: self.power_tokens] for source in sources))
-            test = DetectionTest.parse(sources[0].detector.tests[0])
+            test = sources[0].detector.default_test
             for index, outcome in detect_each(sources, starts, self.alpha, test).items():
                 values[index]["early_power"] = outcome.detected
         return [Score(each) for each in values]

@@ -69,7 +69,7 @@ def detect(
     names, texts = zip(*_read(files, column), strict=True)
 
     detector, cache = Detector(stack), Cache()
-    chosen = DetectionTest.parse(test or detector.tests[0])
+    chosen = DetectionTest.parse(test) if test else detector.default_test
     if chosen.needs_model:
         if "temperature" not in chosen.options:
             raise ConfigError(

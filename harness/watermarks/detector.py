@@ -78,6 +78,10 @@ class Detector:
         return getattr(self._stack.watermarks[0], "tests", ()) or [_OWN_TEST]
 
     @property
+    def default_test(self) -> DetectionTest:
+        return DetectionTest.parse(self.tests[0])
+
+    @property
     def has_evidence(self) -> bool:
         return isinstance(self._stack.watermarks[0], HasEvidence)
 

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from inkshield.core.errors import ConfigError, unknown
 from inkshield.watermarks.crossing import crossing_probability
+from inkshield.watermarks.keyed import check_alpha
 from inkshield.watermarks.result import Floats, TestResult, as_pivots, as_pvalue
 
 Rule = Literal["clamp", "drop"]
@@ -63,8 +64,7 @@ def trgof_critical_value(
 
     if n < 1:
         raise ConfigError(f"A critical value needs at least one pivot, but n is {n}.")
-    if not 0 < alpha < 1:
-        raise ConfigError(f"alpha must lie strictly between 0 and 1, but is {alpha}.")
+    check_alpha(alpha)
     floor = _checked_cutoff(n, s, rule, cutoff)
 
     @functools.cache

@@ -18,6 +18,8 @@ from inkshield.watermarks.evidence import Evidence
 from inkshield.watermarks.result import Integers, TestResult
 
 MOST_WINDOW = 64
+MOST_MARKS_AT_ONCE = 512
+"""The rows of the largest default batch. With fewer tables kept, every step would build them all again."""
 
 Texts = Sequence[Sequence[int]]
 

@@ -17,7 +17,15 @@ from inkshield.core.errors import ConfigError, unknown
 from inkshield.core.keys import key_number
 from inkshield.core.registry import defense
 from inkshield.watermarks.evidence import Evidence
-from inkshield.watermarks.keyed import Finding, Texts, Watermark, as_ids, check_options, first_rows
+from inkshield.watermarks.keyed import (
+    MOST_MARKS_AT_ONCE,
+    Finding,
+    Texts,
+    Watermark,
+    as_ids,
+    check_options,
+    first_rows,
+)
 from inkshield.watermarks.result import Integers
 
 if TYPE_CHECKING:
@@ -134,14 +142,14 @@ def _hash(text: str) -> int:
     return int.from_bytes(hashlib.sha256(text.encode()).digest())
 
 
-@functools.lru_cache(maxsize=128)
+@functools.lru_cache(maxsize=MOST_MARKS_AT_ONCE)
 def _tables(
     mark: MCL, width: int, stop_ids: tuple[int, ...], device: torch.device
-) -> tuple[list[int], torch.Tensor]:
+) -> tuple[bytes, torch.Tensor]:
     """Each token's state, and the tokens that each state bans. A text may end after any state."""
     import torch
 
     primary, members = mark.partition(range(width))
     open_to = mark.allowed @ members.T
     open_to[:, list(stop_ids)] = True
-    return primary.tolist(), torch.from_numpy(~open_to).to(device)
+    return bytes(primary.tolist()), torch.from_numpy(~open_to).to(device)

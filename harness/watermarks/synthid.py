@@ -17,6 +17,7 @@ from inkshield.core.keys import key_number
 from inkshield.core.registry import defense
 from inkshield.watermarks.evidence import Evidence
 from inkshield.watermarks.keyed import (
+    MOST_MARKS_AT_ONCE,
     Finding,
     Texts,
     Watermark,
@@ -120,7 +121,9 @@ class SynthID(Watermark):
         return [Finding.of_counts(self.evidence(text), alpha) for text in texts]
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=MOST_MARKS_AT_ONCE)
 def _processor(mark: SynthID) -> Any:
     """On the CPU, since its table would differ from one device to another."""
-    return mark.watermarking_config().construct_processor(vocab_size=0, device="cpu")
+    processor: Any = mark.watermarking_config().construct_processor(vocab_size=0, device="cpu")
+    processor.sampling_table = processor.sampling_table.char()  # an eighth of the memory
+    return processor
