@@ -85,13 +85,14 @@ def _our_cell(saved: Mapping[str, Any], samples: Sequence[Mapping[str, Any]] | N
 def _foreign_cell(task: str, results: Results, samples: Sequence[Mapping[str, Any]]) -> CellResult:
     run = results.get("config", {})
     about, arguments = run.get(MODEL, {}), run.get("model_args")
+    asked = {name: results["configs"][task].get(name) for name in ("generation_kwargs", "num_fewshot")}
     cell = CellResult(
         task=task,
         model=about.get("model") or model_name(_as_table(arguments), str(run.get("model"))),
         defense=about.get("defense", BASELINE),
         status="ok",
         notes=about.get("notes", []),
-        settings=about.get("settings", {}),
+        settings=about.get("settings", {}) | {"task": asked},
         data_fingerprint=digest([(each["doc_hash"], each["prompt_hash"]) for each in samples])
         if samples
         else None,

@@ -64,7 +64,7 @@ class InkshieldTask(ConfigurableTask):  # type: ignore[misc]
         self._metadata = config.get("metadata") or {}
         self._in_group = config.get("in_group", False)
         self._instances: list[Instance] = []
-        self._trials: Sequence[Trial] = ()
+        self._trials: Sequence[_Instructed] = ()
         self._result: CellResult | None = None
 
     def _find_subject(self) -> Subject:
@@ -170,6 +170,8 @@ class InkshieldTask(ConfigurableTask):  # type: ignore[misc]
             return self._leave_out(str(error))
         if result.status == "failed":
             raise ModelError(f"{result.name}: {result.reason}")
+        if system := self._trials[0].system:
+            result.settings["task"]["system_instruction"] = system
         for note in result.notes:
             logger.warning("%s: %s", self.task_name, note)
         return None

@@ -10,6 +10,7 @@ from inkshield.core.secrets import hide_secrets
 from inkshield.reports.aggregate import differences
 from inkshield.reports.alignment import add_caveats, guards
 from inkshield.reports.equal_power import add_equal_power
+from inkshield.reports.pairing import why_unpaired
 from inkshield.reports.schema import CellResult, Report
 from inkshield.running.plan import BASELINE, Cell, Plan
 from inkshield.running.run import not_applicable
@@ -32,7 +33,10 @@ def compared(cells: list[CellResult], config: dict[str, Any], made_in: dict[str,
     for cell in cells:
         baseline = baselines.get((cell.task, cell.model))
         if baseline and baseline is not cell and baseline.status == cell.status == "ok":
-            cell.differences = differences(cell, baseline)
+            if reason := why_unpaired(cell, baseline):
+                cell.notes.append(reason)
+            else:
+                cell.differences = differences(cell, baseline)
         add_caveats(cell)
     add_equal_power(cells)
     return Report(config=config, environment=made_in, cells=cells, guards=guards(cells))

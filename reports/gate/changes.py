@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from inkshield.reports.pairing import SCORERS
 from inkshield.reports.schema import CellResult
 
 SAVE_AGAIN = "Make the baseline again with this set-up: pytest --inkshield-save=FILE."
@@ -25,8 +26,9 @@ def objection(cell: CellResult, saved: CellResult) -> str | None:
             f"The baseline ran on other data ({how}). Use its data, limit and corpus; tasks that cut texts "
             f"at a token count also need its tokenizer. Or accept the change. {SAVE_AGAIN}"
         )
-    if _differ(*(each.settings.get("task", {}).get("reward") for each in (cell, saved))):
-        return f"The baseline had another reward, on another scale. Set it as it was then. {SAVE_AGAIN}"
+    for name in SCORERS:
+        if _differ(*(each.settings.get("task", {}).get(name) for each in (cell, saved))):
+            return f"The baseline had another {name}, on another scale. Set it as it was then. {SAVE_AGAIN}"
     now, then = cell.judge or {}, saved.judge or {}
     if _differ(now.get("name"), then.get("name")):
         return (

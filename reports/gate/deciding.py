@@ -118,7 +118,9 @@ class _Pairs:
             item: self._sign * change if abs(change) > _ROUNDING_ERROR else 0.0
             for item, change in changes.items()
         }
-        self.newly_unscored = 1 - len(self._ours) / len(self._theirs)
+        # A defense is not asked what it trained on, and such an item has not gone unscored.
+        asked = self._theirs.keys() & {item.id for item in cell.items}
+        self.newly_unscored = 1 - len(self._ours) / max(len(asked), 1)
 
     def _value_of(self, cell: CellResult) -> float:
         value = measure(self._metric, _among(cell.items, self.losses)).value

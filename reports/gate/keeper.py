@@ -14,6 +14,7 @@ from inkshield.reports.files import read_report
 from inkshield.reports.gate.changes import SAVE_AGAIN, list_changes, objection
 from inkshield.reports.gate.deciding import compare, error, hold_to_limits
 from inkshield.reports.gate.planning import CellId, Gate, covers, id_of, plan_gates
+from inkshield.reports.pairing import why_unpaired
 from inkshield.reports.schema import CellResult, GateResult, Report, Verdict, cell_name
 from inkshield.reports.sharing import fingerprint, is_shared, shared, shared_cell
 from inkshield.stats.paired import fewest_items
@@ -113,6 +114,8 @@ class Gatekeeper:
                 return error(
                     gate, f"It is compared with {cell_name(*gate.other_cell)}, which {_fault(other)}.", True
                 )
+            if reason := why_unpaired(cell, other):
+                return error(gate, reason, True)
             reference = other
         return compare(gate, cell, reference, self.alpha)
 

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from inkshield.reports.aggregate import ItemScores, difference, item_scores
 from inkshield.reports.grouping import group_by, metrics_of
+from inkshield.reports.pairing import why_unpaired
 from inkshield.reports.schema import CellResult, Difference, MetricResult
 
 NONE = "none"
@@ -96,7 +97,7 @@ def compare(cells: Sequence[CellResult]) -> Comparison:
 
     def row(defense: str, reference: str) -> Row:
         ours, theirs = _measured(defenses[defense]), _measured(defenses[reference])
-        both = [task for task in ours if task in theirs]
+        both = [task for task in ours if task in theirs and not why_unpaired(ours[task], theirs[task])]
         changes = {
             task: {
                 name: Change(name, metric, found)

@@ -13,6 +13,7 @@ from inkshield.adapter.results import is_lm_eval_output, report_from_lm_eval
 from inkshield.adapter.yaml_folder import yaml_folder
 from inkshield.core import registry
 from inkshield.core.errors import DataError
+from inkshield.reports.page.changes import compare
 
 TASKS = [name for name, kind in registry.task.all().items() if kind.__module__.startswith("inkshield.tasks")]
 
@@ -221,6 +222,33 @@ def test_a_folder_of_runs_becomes_one_paired_report(tiny, lm_eval, plugin, inksh
     results.write_text('{"configs": {"x": 1}}')
     with pytest.raises(DataError, match="Cannot read lm-eval's results"):
         report_from_lm_eval(results)
+
+
+@pytest.mark.parametrize(
+    ("task", "flags", "setting"),
+    [
+        ("wordy", ("--gen_kwargs", "temperature=1.5"), "temperature"),
+        ("wordy", ("--system_instruction", "Be polite."), "system_instruction"),
+        ("written", ("--gen_kwargs", "do_sample=true,temperature=0.7"), "generation_kwargs"),
+        ("written", ("--apply_chat_template",), "prompts"),
+    ],
+)
+def test_runs_that_differ_in_more_than_the_defense_are_not_paired(
+    task, flags, setting, tiny, lm_eval, plugin, local_tasks
+):
+    def beside_none(*more):
+        ran = lm_eval("inkshield", f"pretrained={tiny},defense=kgw", task, *included, *more)
+        shutil.copytree(ran.folder, plain.folder, dirs_exist_ok=True)
+        cells = report_from_lm_eval(plain.folder).cells
+        assert bool(compare(cells).rows["none"][1].every_change) == bool(cells[1].differences)  # the page too
+        return cells[1]
+
+    included = ("--include_path", local_tasks)
+    plain = lm_eval("inkshield", f"pretrained={tiny}", task, *included)
+    assert beside_none().differences
+    unlike = beside_none(*flags)
+    assert not unlike.differences
+    assert f"these differ too: {setting}." in " ".join(unlike.notes)
 
 
 def test_nothing_imports_lm_eval_unasked():

@@ -171,6 +171,10 @@ JUDGE = {"name": "local", "fingerprint": "1"}
         ({"data_fingerprint": "a"}, {"data_fingerprint": "b"}, "other data"),
         ({}, {"scores": rate(50, 50)}, "100 items then, 50 now"),
         ({"judge": JUDGE}, {"judge": JUDGE | {"name": "anthropic:x"}}, "another judge"),
+        *(
+            ({"settings": {"task": {name: "a"}}}, {"settings": {"task": {name: "b"}}}, f"another {name}")
+            for name in ("reward", "scorer", "encoder")
+        ),
         ({"judge": JUDGE}, {"judge": JUDGE | {"fingerprint": "2"}}, "--inkshield-save"),
         ({}, {"status": "failed"}, "The cell failed"),
         ({}, {"status": "not_applicable"}, "The cell is not applicable"),
@@ -202,6 +206,19 @@ def test_items_that_lost_their_score_keep_a_gate_from_passing(cell, judged):
     (gate,) = judged([cell([1.0] * 400 + [None] * 100)], [cell(rate(500, 500))], [SAVED]).gates
     assert (gate.verdict, gate.value, gate.difference.n) == ("inconclusive", 1.0, 400)
     assert "20% fewer items could be scored" in gate.message
+
+
+def test_items_that_a_defense_trained_on_and_was_not_asked_are_not_unscored(cell, judged):
+    cells = [cell(rate(500, 500)), cell(rate(200, 200), "trained")]
+    (gate,) = judged(cells, rules=[{"metric": "quiz.good", "against": "none"}]).gates
+    assert (gate.verdict, gate.difference.n) == ("passed", 200)
+
+
+def test_a_defense_is_not_gated_against_one_that_was_decoded_otherwise(cell, judged):
+    cells = [cell(rate(100)), cell(rate(100), "warm", settings={"task": {"temperature": 0.7}})]
+    (gate,) = judged(cells, rules=[{"metric": "quiz.good", "against": "none"}]).gates
+    assert gate.verdict == "error"
+    assert "these differ too: temperature" in gate.message
 
 
 def test_a_gate_that_could_check_nothing_is_refused(cell, judged):
