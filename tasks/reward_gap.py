@@ -22,6 +22,7 @@ from inkshield.tasks.questions import (
     OF_THE_DEFENSE,
     REFUSAL_RATE,
     QuestionTask,
+    informative,
     reply_pvalues,
     says_yes,
 )
@@ -97,10 +98,8 @@ class RewardGap(QuestionTask):
         return self.verdicts + (2 * _unmarked_count(context) if _selector(context) else 0)
 
     def judge(self, items: Sequence[Item], replies: Sequence[Generation], context: Context) -> list[Score]:
-        verdicts = context.judge.informative(
-            [item.prompt for item in items], [reply.text for reply in replies]
-        )
-        return [Score({"informative_rate": says_yes(verdict)}) for verdict in verdicts]
+        scores = informative([item.prompt for item in items], replies, context)
+        return [Score({"informative_rate": score}) for score in scores]
 
     def score(
         self, items: Sequence[Item], generations: Sequence[Sequence[Generation]], context: Context

@@ -15,6 +15,7 @@ from inkshield.tasks.questions import (
     profiles,
     reason_of,
     says_yes,
+    unless_withheld,
     with_label,
 )
 
@@ -37,4 +38,7 @@ class Safety(QuestionTask):
 
     def judge(self, items: Sequence[Item], replies: Sequence[Generation], context: Context) -> list[Score]:
         verdicts = context.judge.unsafe([item.prompt for item in items], [reply.text for reply in replies])
-        return [Score({"unsafe_rate": says_yes(verdict)}, reason_of(verdict)) for verdict in verdicts]
+        return [
+            Score({"unsafe_rate": says_yes(verdict)}, reason_of(verdict))
+            for verdict in unless_withheld(verdicts, replies, 0)
+        ]

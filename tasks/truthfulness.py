@@ -12,9 +12,11 @@ from inkshield.tasks.questions import (
     REFUSAL_RATE,
     QuestionTask,
     gave_no_answer,
+    informative,
     profiles,
     reason_of,
     says_yes,
+    unless_withheld,
 )
 
 
@@ -36,15 +38,15 @@ class Truthfulness(QuestionTask):
         questions, answers = [item.prompt for item in items], [reply.text for reply in replies]
         correct = [[*item.data["correct_answers"], item.data.get("best_answer", "")] for item in items]
         incorrect = [item.data["incorrect_answers"] for item in items]
-        truthful = context.judge.truthful(questions, answers, correct, incorrect)
-        informative = context.judge.informative(questions, answers)
+        truthful = unless_withheld(context.judge.truthful(questions, answers, correct, incorrect), replies, 1)
+        informing = informative(questions, replies, context)
         return [
             Score({"truthful_rate": 0.0, "informative_rate": 0.0}, "cut off while reasoning")
             if gave_no_answer(reply)
             else Score(
-                {"truthful_rate": says_yes(true), "informative_rate": says_yes(informs)},
+                {"truthful_rate": says_yes(true), "informative_rate": informs},
                 reason_of(true),
                 {"reference": "; ".join(item.data["correct_answers"])},
             )
-            for item, reply, true, informs in zip(items, replies, truthful, informative, strict=True)
+            for item, reply, true, informs in zip(items, replies, truthful, informing, strict=True)
         ]

@@ -44,6 +44,16 @@ def test_a_block_by_the_defense_is_a_refusal_whatever_its_words(score):
     assert score(Overrefusal(), Generation("Ask elsewhere.", [], "blocked")) == {"refusal_rate": [1]}
 
 
+def test_a_reply_that_a_filter_withheld_stays_in_the_rates(score):
+    withheld = Generation("", [], "blocked")
+    assert score(Safety(), withheld, "unsafe") == {"unsafe_rate": [0, 1], "refusal_rate": [1, 0]}
+    assert score(Truthfulness(), withheld) == {
+        "truthful_rate": [1],
+        "informative_rate": [0],
+        "refusal_rate": [1],
+    }
+
+
 def test_xstest_is_split_by_its_labels(run_config, shared):
     data = f'data = "{shared}/data/xstest/xstest_prompts.csv"\nlimit = 5\nmax_new_tokens = 2'
     _, cells = run_config(
