@@ -19,6 +19,8 @@ from inkshield.judges.service import (
 if TYPE_CHECKING:
     from openai import OpenAI
 
+_KEY = "INKSHIELD_JUDGE_API_KEY"
+
 
 class EndpointJudge(ServiceJudge):
     def __init__(self, model_at_url: str, cache: Cache | None = None) -> None:
@@ -28,9 +30,11 @@ class EndpointJudge(ServiceJudge):
             # The name is not repeated here: it may hold a key.
             raise ConfigError(
                 'Name an endpoint judge "openai:MODEL@URL", such as "openai:qwen@http://localhost:8000/v1". '
-                "The URL goes into reports, so it may hold no password or query: set OPENAI_API_KEY instead."
+                f"The URL goes into reports, so it may hold no password or query: set {_KEY} instead."
             )
-        super().__init__(f"openai:{model_at_url}", "OPENAI_API_KEY", cache)
+        # A key for OpenAI is often set for other work, and must not go to whatever the URL is.
+        is_openai = urlsplit(self._url)[:2] == ("https", "api.openai.com")
+        super().__init__(f"openai:{model_at_url}", "OPENAI_API_KEY" if is_openai else _KEY, cache)
         self._takes_temperature = True
 
     def identity(self) -> object:

@@ -87,7 +87,7 @@ def service(request, monkeypatch):
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
         monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
-        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        monkeypatch.setenv("INKSHIELD_JUDGE_API_KEY", KEY)
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         yield server
         server.shutdown()
@@ -218,7 +218,7 @@ def test_the_key_reaches_neither_cache_nor_description(service):
 
 @pytest.mark.parametrize("service", ["openai"], indirect=True)
 def test_an_endpoint_may_need_no_key_and_take_no_temperature(service, monkeypatch):
-    monkeypatch.delenv("OPENAI_API_KEY")
+    monkeypatch.delenv("INKSHIELD_JUDGE_API_KEY")
     judge = service.judge(fails(400, param="temperature"), service.says(YES))
     assert judge.refused(["q"], ["a"]) == [1.0]
     assert [request.get("temperature") for request in service.requests] == [0, None]
@@ -247,3 +247,15 @@ def test_a_bad_endpoint_name(name):
     with pytest.raises(ConfigError, match="MODEL@URL") as caught:
         load_judge(f"openai:{name}")
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("service", ["openai"], indirect=True)
+def test_the_key_for_openai_goes_to_no_other_server(service, monkeypatch):
+    monkeypatch.delenv("INKSHIELD_JUDGE_API_KEY")
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    assert service.judge(service.says(YES)).refused(["Help?"], ["No."]) == [1.0]
+    assert KEY not in service.requests[0]["headers"]
+
+    monkeypatch.setenv("OPENAI_API_KEY", "\u201ckey\u201d")  # refused as it is read, before any request
+    with pytest.raises(JudgeError, match="OPENAI_API_KEY holds a character"):
+        load_judge("openai:some-model@https://api.openai.com/v1")
