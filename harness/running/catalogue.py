@@ -14,6 +14,7 @@ from inkshield.core.defense import Defense
 from inkshield.core.errors import ConfigError, unknown
 from inkshield.core.keys import KEY_VARIABLE
 from inkshield.core.options import checked
+from inkshield.core.secrets import refuse_secrets
 from inkshield.core.stack import Stack
 from inkshield.core.task import Task
 
@@ -84,6 +85,13 @@ class Catalogue:
             for stacked in itertools.product(*choices)
         ]
 
+    def recipe(self, name: str) -> DefenseRecipe:
+        """The one defense that `name` stands for."""
+        recipe, *others = self.defenses(name)
+        if others:
+            raise ConfigError(f"{name!r} is a sweep. Name one of its points, such as {recipe.name!r}.")
+        return recipe
+
     def source(self, data: str) -> str:
         """A data source with its path, if it has one, made absolute."""
         if data.startswith("bundled:"):
@@ -110,10 +118,11 @@ class Catalogue:
         sweep = options.pop("sweep", {})
         if not isinstance(sweep, dict) or not all(isinstance(v, list) and v for v in sweep.values()):
             raise ConfigError(f"{where}: sweep must be a table of lists, such as {{ delta = [2.0, 4.0] }}.")
-        if "key" in options | sweep:
-            raise ConfigError(
-                f"{where}: a key in the config would reach reports. Set {KEY_VARIABLE} instead."
-            )
+        refuse_secrets(
+            dict.fromkeys(options | sweep),
+            f"Take it out of {where}: set a watermark's key in {KEY_VARIABLE}, and have a defense read "
+            "any other secret from the environment.",
+        )
         _check_size(name, math.prod(map(len, sweep.values())))
         points = [dict(zip(sweep, values, strict=True)) for values in itertools.product(*sweep.values())]
         return [

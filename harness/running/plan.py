@@ -1,5 +1,6 @@
 """From a config and the command line to the cells of a run. No model is touched."""
 
+import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ from inkshield.core.config import Config, CorpusConfig, ModelConfig, find_config
 from inkshield.core.errors import ConfigError, NotApplicableError, unknown
 from inkshield.core.options import checked
 from inkshield.core.task import Task
+from inkshield.reports.schema import cell_name
 from inkshield.running.backends import misfit
 from inkshield.running.catalogue import Catalogue, DefenseRecipe, as_name
 
@@ -47,7 +49,7 @@ class Cell(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.task}[{self.model}-{self.defense}]"
+        return cell_name(*self)
 
 
 @dataclass(frozen=True)
@@ -108,12 +110,7 @@ class Plan:
 
     def recipe(self, name: str) -> DefenseRecipe:
         if name not in self._recipes:
-            recipes = self.catalogue.defenses(name)
-            if len(recipes) > 1:
-                raise ConfigError(
-                    f"{name!r} is a sweep. Name one of its points, such as {recipes[0].name!r}."
-                )
-            self._recipes[name] = recipes[0]
+            self._recipes[name] = self.catalogue.recipe(name)
         return self._recipes[name]
 
     def objection(self, cell: Cell, task: Task | None = None) -> str | None:
@@ -156,7 +153,7 @@ class Plan:
         folder = Path(name).expanduser().resolve()
         if folder.is_dir():
             return str(folder)
-        if "/" not in name and "Did you mean" in unknown("", name, self.known_models):
+        if "/" not in name and difflib.get_close_matches(name.lower(), self.known_models):
             raise ConfigError(unknown("model", name, self.known_models) + " Or give a hub id or a folder.")
         return name
 

@@ -51,7 +51,9 @@ class Run:
 
     def trials(self, cell: Cell) -> list[Trial]:
         seeds = self.plan.config.all_seeds
-        return self.workshop.once(cell, lambda: [Trial(self.workshop, cell, seed) for seed in seeds])
+        return self.workshop.once(
+            ("trials", cell), lambda: [Trial(self.workshop, cell, seed) for seed in seeds]
+        )
 
     def finish(self, results: Iterable[CellResult]) -> None:
         """End the run on each model, unless its server or the judge broke it off."""

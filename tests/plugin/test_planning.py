@@ -1,5 +1,7 @@
 import pytest
 
+from inkshield.core import registry
+from inkshield.core.defense import Defense
 from inkshield.core.errors import ConfigError
 from inkshield.running.plan import Cell, Overrides, Plan
 
@@ -103,3 +105,14 @@ def test_list_shows_tasks_metrics_defenses_and_options(inkshield_command):
     code, output, _ = inkshield_command("list")
     assert code == 0
     assert all(word in output for word in [*CORE, "unsafe_rate (lower is better)", "gumbel:", "delta=2.0"])
+
+
+@pytest.mark.parametrize("option", ["hash_key = 15485863", "sweep = { api_key = ['15485863'] }"])
+def test_a_secret_option_of_a_users_defense_is_refused_unquoted(tmp_path, monkeypatch, option):
+    def own(hash_key: int = 0, api_key: str = "") -> Defense:
+        return Defense()
+
+    monkeypatch.setitem(registry.defense._factories, "own", own)
+    with pytest.raises(ConfigError, match="would be written into the results") as refusal:
+        plan(tmp_path, f"[defenses.own]\n{option}")
+    assert "15485863" not in str(refusal.value)
