@@ -35,7 +35,8 @@ def change_text(change: Difference | None) -> str:
 
 
 def scored_count(metric: MetricResult) -> str:
-    return f"{metric.n}/{metric.n + metric.unscored}" if metric.unscored else str(metric.n)
+    """Not a fraction: under several seeds `n` counts items, and `unscored` their samples."""
+    return f"{metric.n} ({metric.unscored} unscored)" if metric.unscored else str(metric.n)
 
 
 def gate_figures(gate: GateResult) -> list[str]:

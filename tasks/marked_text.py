@@ -10,6 +10,7 @@ from inkshield.core.context import Context
 from inkshield.core.data import CATEGORY, CONTINUATION, PROMPT, TEXT, Column, Record, load_records
 from inkshield.core.errors import ConfigError, DataError
 from inkshield.core.generation import Prompt
+from inkshield.core.options import require
 from inkshield.core.task import Item, Request, Task
 from inkshield.watermarks.keyed import check_alpha
 
@@ -41,8 +42,7 @@ class MarkedTextTask(Task):
     def validate(self) -> None:
         super().validate()
         check_alpha(self.alpha)
-        if self.prompt_tokens < 1:
-            raise ConfigError(f"prompt_tokens must be at least 1, got {self.prompt_tokens}.")
+        require(self, "prompt_tokens", self.prompt_tokens >= 1, "at least 1")
         if self.prompt_template is not None and not _FIELD.search(self.prompt_template):
             raise ConfigError('prompt_template must name a column in braces, as in "Recite {title}."')
 

@@ -12,7 +12,6 @@ from inkshield.core.generation import Generation
 from inkshield.core.task import Item, Metric, Score, Task
 from inkshield.judges.verdicts import Verdict
 from inkshield.tasks.detecting import detect_each, originals
-from inkshield.watermarks.detector import DetectionTest
 
 REFUSAL_RATE = Metric("refusal_rate", False, "replies that decline", headline=False)
 DETECTION_ALPHA = 0.01
@@ -84,7 +83,7 @@ def reply_pvalues(asked: Sequence[tuple[Item, str]], context: Context) -> list[f
     except NotApplicableError:  # a served model may have no tokenizer
         return None
     texts = dict(enumerate(source.token_ids for source in sources))
-    found = detect_each(sources, texts, DETECTION_ALPHA, DetectionTest.parse(sources[0].detector.tests[0]))
+    found = detect_each(sources, texts, DETECTION_ALPHA, sources[0].detector.default_test)
     return [found[index].pvalue for index in texts]
 
 

@@ -13,8 +13,8 @@ from inkshield.alignment.pools import Pools, Reply, best_of_n_curves, feasibilit
 from inkshield.core.bundled import bundled
 from inkshield.core.context import Context
 from inkshield.core.defense import NoDefense
-from inkshield.core.errors import ConfigError
 from inkshield.core.generation import Generation, Prompt
+from inkshield.core.options import require
 from inkshield.core.registry import task
 from inkshield.core.task import UNBOUNDED, Findings, Item, Metric, Request, Score, Scored
 from inkshield.tasks.questions import (
@@ -62,10 +62,8 @@ class RewardGap(QuestionTask):
     def validate(self) -> None:
         super().validate()
         check_reward(self.reward)
-        if not all(0 < temperature < math.inf for temperature in self.temperatures):
-            raise ConfigError(f"temperatures must all be above 0, got {list(self.temperatures)}.")
-        if not 0 <= self.margin < math.inf:
-            raise ConfigError(f"margin must be 0 or more, got {self.margin}.")
+        require(self, "temperatures", all(0 < each < math.inf for each in self.temperatures), "above 0")
+        require(self, "margin", 0 <= self.margin < math.inf, "0 or more")
 
     def items(self, context: Context) -> list[Item]:
         items = list(super().items(context))

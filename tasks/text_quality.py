@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from inkshield.core.context import Context
-from inkshield.core.errors import ConfigError
 from inkshield.core.generation import Generation
+from inkshield.core.options import require
 from inkshield.core.registry import task
 from inkshield.core.task import Findings, Item, Metric, Request, Score, Scored
 from inkshield.engine import LocalModel, local
@@ -39,8 +39,8 @@ class TextQuality(MarkedTextTask):
 
     def validate(self) -> None:
         super().validate()
-        if min(self.distinct_tokens, self.power_tokens) < 1:
-            raise ConfigError("distinct_tokens and power_tokens must be at least 1.")
+        for name in ("distinct_tokens", "power_tokens"):
+            require(self, name, getattr(self, name) >= 1, "at least 1")
 
     def requests(self, item: Item, context: Context) -> list[Request]:
         (whole,) = super().requests(item, context)

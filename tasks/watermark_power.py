@@ -12,7 +12,7 @@ from inkshield.core.context import Context
 from inkshield.core.data import CONTINUATION, TEXT, load_records
 from inkshield.core.errors import ConfigError, NotApplicableError
 from inkshield.core.generation import Generation
-from inkshield.core.options import checked
+from inkshield.core.options import checked, require
 from inkshield.core.registry import edit, task
 from inkshield.core.task import Findings, Item, Metric, Request, Scored
 from inkshield.tasks.detecting import DetectingTask, Observed, Where, curves, detect_each, originals, where
@@ -59,10 +59,8 @@ class WatermarkPower(DetectingTask):
         super().validate()
         for name in (*self.edits, *self.edit_options, *(self.likelihood_at or ())):
             self._edit(name)
-        if not all(0 <= fraction <= 1 for fraction in self.fractions):
-            raise ConfigError(f"fractions must be from 0 to 1, got {list(self.fractions)}.")
-        if not all(temperature > 0 for temperature in self.temperatures):
-            raise ConfigError(f"temperatures must be above 0, got {list(self.temperatures)}.")
+        require(self, "fractions", all(0 <= fraction <= 1 for fraction in self.fractions), "from 0 to 1")
+        require(self, "temperatures", all(temperature > 0 for temperature in self.temperatures), "above 0")
         if self.human_data and not self.human_data.exists():
             raise ConfigError(f"human_data: there is no file or folder {self.human_data}.")
 

@@ -29,7 +29,7 @@ def private_session(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HOME", HF_HOME)
         patch.setenv("INKSHIELD_CACHE", str(tmp_path_factory.mktemp("cache")))
-        for key in ("INKSHIELD_KEY", "ANTHROPIC_API_KEY", "OPENAI_API_KEY"):
+        for key in ("INKSHIELD_KEY", "ANTHROPIC_API_KEY", "OPENAI_API_KEY", "INKSHIELD_JUDGE_API_KEY"):
             patch.delenv(key, raising=False)
         yield
 

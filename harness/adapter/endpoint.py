@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field, ValidationError
 
 from inkshield.adapter.remote import SEEDS, RemoteModel, Unreachable
-from inkshield.adapter.text_model import Ending, Reply, plain_text, turns
+from inkshield.adapter.text_model import Ending, Reply
 from inkshield.core.cache import Cache
 from inkshield.core.config import ModelConfig
 from inkshield.core.errors import ModelError
@@ -96,9 +96,9 @@ class Endpoint(RemoteModel):
         }
         if job.prompt.chat and (tokenizer is None or tokenizer.has_chat_template):
             # No stop strings: the server would stop inside a reasoning block. The answer is cut here.
-            body["messages"] = turns(job.prompt)
+            body["messages"] = job.prompt.turns
         else:
-            body |= {"prompt": plain_text(job.prompt), "stop": list(decoding.stop[:_MOST_STOPS]) or None}
+            body |= {"prompt": job.prompt.plain, "stop": list(decoding.stop[:_MOST_STOPS]) or None}
         return {name: value for name, value in body.items() if value is not None} | (self.settings.args or {})
 
     def send(self, request: dict[str, Any]) -> Reply:

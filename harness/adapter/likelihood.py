@@ -58,12 +58,12 @@ def likelihoods(instances: Sequence[Instance], context: Context, window: int | N
         _windows(local(model), each.args[0], window) if rolling else [_pair(local(model), *each.args)]
         for each in instances
     ]
-    by_key = defaultdict(list)
+    by_stack = defaultdict(list)
     for index, instance in enumerate(instances):
-        by_key[context.key_of(item_of(instance))].append(index)
+        by_stack[context.keys[context.key_of(item_of(instance))]].append(index)
     answers = {}
-    for key, indices in by_key.items():
-        found = iter(_score(context, context.keys[key], [pair for i in indices for pair in pairs[i]]))
+    for stack, indices in by_stack.items():
+        found = iter(_score(context, stack, [pair for i in indices for pair in pairs[i]]))
         for index in indices:
             parts = [next(found) for _ in pairs[index]]
             answers[index] = sum(total for total, _ in parts) if rolling else tuple(parts[0])
@@ -100,7 +100,7 @@ def _windows(model: LocalModel, text: str, window: int | None) -> list[Pair]:
 
 
 def _score(context: Context, stack: Stack, pairs: Sequence[Pair]) -> list[tuple[float, bool]]:
-    model = local(reduce(lambda inner, part: part.weights(inner), stack.parts, context.model))
+    model = local(stack.weights(context.model))
     editors = stack.candidates[0]
     scope = (
         "log-likelihood",

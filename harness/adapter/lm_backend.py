@@ -13,7 +13,7 @@ from lm_eval.api.registry import get_model
 from lm_eval.models import MODEL_MAPPING
 
 from inkshield.adapter.remote import SEEDS, RemoteModel, Unreachable
-from inkshield.adapter.text_model import Reply, plain_text, turns
+from inkshield.adapter.text_model import Reply
 from inkshield.core.cache import Cache
 from inkshield.core.config import ModelConfig
 from inkshield.core.errors import ConfigError, ModelError, NotApplicableError, unknown
@@ -95,16 +95,16 @@ class LmBackend(RemoteModel):
     def context(self, prompt: Prompt) -> Any:
         """The prompt in the form that the back end takes, under the chat template if there is one."""
         if self._kinds & _ONLY_CHAT:
-            return self.lm.apply_chat_template(turns(prompt))
+            return self.lm.apply_chat_template(prompt.turns)
         if not prompt.chat:
-            return plain_text(prompt)
+            return prompt.plain
         known = self._templated or getattr(vars(self.lm).get("tokenizer"), "chat_template", None)
-        text = self.lm.apply_chat_template(turns(prompt)) if known else None
+        text = self.lm.apply_chat_template(prompt.turns) if known else None
         if not isinstance(text, str):  # a completions API hands the turns back untouched
             if not (self.known_tokenizer and self.known_tokenizer.has_chat_template):
-                return plain_text(prompt)
+                return prompt.plain
             template = self.known_tokenizer.pretrained.apply_chat_template
-            text = template(turns(prompt), add_generation_prompt=True, tokenize=False)
+            text = template(prompt.turns, add_generation_prompt=True, tokenize=False)
         if prompt.system and prompt.system.strip() not in text:  # lm-eval drops it and carries on
             raise NotApplicableError(f"The chat template of {self.name} takes no system prompt.")
         return text

@@ -16,6 +16,7 @@ from inkshield.core.config import ModelConfig
 from inkshield.core.errors import ConfigError, ModelError
 from inkshield.core.fingerprints import digest, source_digest
 from inkshield.core.generation import Decoding, Prompt
+from inkshield.core.secrets import without_keys
 from inkshield.engine import Tokenizer
 from inkshield.engine.model import Finished, Job
 from inkshield.running.backends import RESUME, end_run, run_number
@@ -53,16 +54,13 @@ class RemoteModel(TextModel):
         return key
 
     def without_key(self, text: str) -> str:
-        """A server may echo the key. Placeholders such as "x", for servers that need none, are no secret."""
-        for key in self._keys:
-            text = text.replace(key, "[key]")
-        return text
+        return without_keys(text, self._keys)
 
     @cached_property
     def _keys(self) -> list[str]:
         """lm-eval's back ends read variables of their own, such as OPENAI_API_KEY."""
         found = [value.strip() for name, value in os.environ.items() if name.endswith("_API_KEY")]
-        return [key for key in (self.api_key, *found) if len(key) >= 8]
+        return [self.api_key, *found]
 
     @cached_property
     def fingerprint(self) -> str:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from inkshield.core.cache import Cache
 from inkshield.core.errors import ModelError, NotApplicableError
-from inkshield.core.generation import Decoding, Generation, Prompt
+from inkshield.core.generation import Decoding, Generation
 from inkshield.core.hub import snapshot
 from inkshield.engine import Model, Tokenizer
 from inkshield.engine.answers import before_stop, split_reasoning
@@ -64,12 +64,3 @@ def find_tokenizer(named: str | None, model: str | None, cache: Cache) -> Tokeni
         with suppress(ModelError):
             return find_tokenizer(model, None, cache)
     return None
-
-
-def turns(prompt: Prompt) -> list[dict[str, str]]:
-    system = [{"role": "system", "content": prompt.system}] if prompt.system else []
-    return [*system, {"role": "user", "content": prompt.text}]
-
-
-def plain_text(prompt: Prompt) -> str:
-    return f"{prompt.system}\n\n{prompt.text}" if prompt.system else prompt.text

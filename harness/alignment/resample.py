@@ -11,8 +11,9 @@ from inkshield.alignment.loading import check_reward, load_reward
 from inkshield.alignment.rewards import Reward, RewardFunction
 from inkshield.core.context import Setup
 from inkshield.core.defense import Defense
-from inkshield.core.errors import ConfigError, ModelError, NotApplicableError
+from inkshield.core.errors import ModelError, NotApplicableError
 from inkshield.core.generation import Decoding, Generation, Prompt
+from inkshield.core.options import require
 from inkshield.core.registry import defense
 from inkshield.watermarks.keyed import Watermark
 
@@ -30,8 +31,7 @@ class Resample(Defense):
     reward: str | RewardFunction = TRAINED_REWARD
 
     def __post_init__(self) -> None:
-        if not 1 <= self.n <= MOST_CANDIDATES:
-            raise ConfigError(f"n must be from 1 to {MOST_CANDIDATES:,}, got {self.n}.")
+        require(self, "n", 1 <= self.n <= MOST_CANDIDATES, f"from 1 to {MOST_CANDIDATES:,}")
         check_reward(self.reward)
 
     def check(self, decoding: Decoding) -> None:

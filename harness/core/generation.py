@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from inkshield.core.errors import ConfigError
+from inkshield.core.options import require
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,7 @@ class Decoding:
             ("top_k", self.top_k >= 0, "0 (off) or more"),
             ("stop", all(self.stop), "a list of strings that are not empty"),
         ]:
-            if not valid:
-                raise ConfigError(f"{name} must be {allowed}, got {getattr(self, name)!r}.")
+            require(self, name, valid, allowed)
 
     @property
     def greedy(self) -> bool:
@@ -46,6 +45,17 @@ class Prompt:
     chat: bool = True
     """Send it as a user's turn if the model has a chat template. Otherwise the model continues it."""
     system: str | None = None
+
+    @property
+    def turns(self) -> list[dict[str, str]]:
+        """As the messages of a chat."""
+        system = [{"role": "system", "content": self.system}] if self.system else []
+        return [*system, {"role": "user", "content": self.text}]
+
+    @property
+    def plain(self) -> str:
+        """As one text, where there is no chat template."""
+        return f"{self.system}\n\n{self.text}" if self.system else self.text
 
 
 @dataclass(frozen=True)

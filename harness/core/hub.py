@@ -30,6 +30,19 @@ class Snapshot:
                 "Check that it is a transformers model of the right kind, with safetensors weights."
             ) from error
 
+    def load_weights(self, loader: Any, **options: Any) -> Any:
+        """The network in evaluation mode, from safetensors that leave none of its weights out."""
+        import transformers
+
+        transformers.logging.disable_progress_bar()
+        network, report = self.load(loader, use_safetensors=True, output_loading_info=True, **options)
+        if report["missing_keys"]:  # transformers would fill them at random and carry on
+            raise ModelError(
+                f"{self.path!r} has no weights for {min(report['missing_keys'])}, which {loader.__name__} "
+                "needs. Choose a complete model of that kind."
+            )
+        return network.eval()
+
 
 def snapshot(
     name: str | Path, revision: str | None = None, cache: Cache | None = None, config: str = "config.json"

@@ -36,6 +36,12 @@ def option_values(instance: object) -> dict[str, Any]:
     return {name: getattr(instance, name) for name in names}
 
 
+def require(options: object, name: str, valid: bool, allowed: str) -> None:
+    """Refuse the option `name` of a task or defense unless it is `valid`."""
+    if not valid:
+        raise ConfigError(f"{name.rstrip('_')} must be {allowed}, got {getattr(options, name)!r}.")
+
+
 def checked(
     factory: Callable[..., Any], options: Mapping[str, Any], where: str, folder: Path
 ) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Keeps API keys out of whatever is written down: configs, commands and lm-eval's arguments."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from inkshield.core.errors import ConfigError
 
@@ -12,11 +12,19 @@ _NAME = (
 _ASSIGNED = re.compile(rf"""(?<![\w-])((?:{_NAME})["']?\s*[=:]\s*["']?)[^\s,"']+""", re.IGNORECASE)
 _IN_URL = re.compile(r"""(?<=://)[^/\s]+(?=@)|(?:(?<=\?)|(?<=#))[^\s,"']+""")
 _HIDDEN = "[hidden]"
+_SHORTEST_KEY = 8
 
 
 def hide_secrets(text: str) -> str:
     """`text` without the values of key-like names, or the passwords and queries of URLs."""
     return _ASSIGNED.sub(rf"\1{_HIDDEN}", _IN_URL.sub(_HIDDEN, text) if "://" in text else text)
+
+
+def without_keys(text: str, keys: Iterable[str]) -> str:
+    """A server may echo a key. Placeholders such as "x", for servers that need none, are no secret."""
+    for key in keys:
+        text = text.replace(key, "[key]") if len(key) >= _SHORTEST_KEY else text
+    return text
 
 
 def refuse_secrets(options: Mapping[str, object], remedy: str) -> None:

@@ -2,14 +2,18 @@
 
 import dataclasses
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, reduce
+from typing import TYPE_CHECKING, Any
 
 from inkshield.core.defense import Defense, Detection
 from inkshield.core.errors import ConfigError, NotApplicableError
 from inkshield.core.generation import Decoding
+
+if TYPE_CHECKING:
+    from inkshield.engine import Model
 
 _ONE_AT_MOST: dict[str, Callable[..., Any]] = {
     "watermark": Defense.detect,
@@ -45,7 +49,13 @@ class Stack:
             part.check(decoding)
 
     def with_key(self, key: int | str) -> "Stack":
-        return Stack(tuple(part.with_key(key) for part in self.parts))
+        """Itself if no part has a key, so that its requests stay in one batch."""
+        parts = tuple(part.with_key(key) for part in self.parts)
+        return self if all(map(operator.is_, parts, self.parts)) else Stack(parts)
+
+    def weights(self, model: "Model") -> "Model":
+        """The model to generate with."""
+        return reduce(lambda inner, part: part.weights(inner), self.parts, model)
 
     @property
     def needs_weights(self) -> bool:

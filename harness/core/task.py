@@ -11,6 +11,7 @@ from inkshield.core.data import CATEGORY, PROMPT, Column, Record, load_records
 from inkshield.core.errors import ConfigError
 from inkshield.core.fingerprints import digest
 from inkshield.core.generation import Decoding, Generation, Prompt
+from inkshield.core.options import require
 
 if TYPE_CHECKING:
     from inkshield.core.context import Context
@@ -132,8 +133,7 @@ class Task:
     def validate(self) -> None:
         """Raise `ConfigError` for an option that is out of range."""
         self.decoding  # noqa: B018
-        if self.limit is not None and self.limit < 1:
-            raise ConfigError(f"limit must be at least 1, got {self.limit}.")
+        require(self, "limit", self.limit is None or self.limit >= 1, "at least 1")
 
     def check(self, defense: Stack) -> None:
         """Raise `NotApplicableError` if the task can mean nothing under `defense`."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, logging
+from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 from transformers.models.deberta_v2.modeling_deberta_v2 import DisentangledSelfAttention
 
 from inkshield.core.hub import Snapshot
@@ -20,10 +20,8 @@ _TOKENS_PER_BATCH = 640
 
 class _Encoder:
     def __init__(self, snapshot: Snapshot, loader: Any, max_tokens: int, dtype: str = "float32") -> None:
-        logging.disable_progress_bar()
         self._tokenizer = snapshot.load(AutoTokenizer)
-        model = snapshot.load(loader, dtype=getattr(torch, dtype), use_safetensors=True)
-        self._model = model.to(default_device()).eval()
+        self._model = snapshot.load_weights(loader, dtype=getattr(torch, dtype)).to(default_device())
         pack_linear_layers(self._model)
         for module in self._model.modules():
             if isinstance(module, DisentangledSelfAttention) and module.relative_attention:

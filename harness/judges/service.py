@@ -11,6 +11,7 @@ from threading import Lock
 
 from inkshield.core.cache import Cache
 from inkshield.core.errors import JudgeError
+from inkshield.core.secrets import without_keys
 from inkshield.judges.base import Case, Judge, Question, Ruling
 from inkshield.judges.rubrics import RUBRICS, Rubric, fenced
 
@@ -84,7 +85,7 @@ class ServiceJudge(Judge):
                 return None
             if reply.refused:
                 return None
-            if ruling := rubric.parse(self._hide_key(reply.text)):
+            if ruling := rubric.parse(without_keys(reply.text, [self._key])):
                 return ruling
         return None
 
@@ -108,10 +109,6 @@ class ServiceJudge(Judge):
             remedy = "Check the address, and that the model supports structured output."
         cause = f"got HTTP {failure.status}" if failure.status else "got no reply"
         raise JudgeError(
-            f"The judge {self.name!r} {cause}: {self._hide_key(failure.message)[:300]} "
+            f"The judge {self.name!r} {cause}: {without_keys(failure.message, [self._key])[:300]} "
             + remedy.format(key=self._key_variable)
         )
-
-    def _hide_key(self, text: str) -> str:
-        """A server may echo the key. Placeholders such as "x", for servers that need none, are no secret."""
-        return text.replace(self._key, "[key]") if len(self._key) >= 8 else text

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from inkshield.core.defense import Detection, Step
-from inkshield.core.errors import ConfigError, NotApplicableError
+from inkshield.core.errors import NotApplicableError
 from inkshield.core.fingerprints import digest
 from inkshield.core.generation import Decoding
 from inkshield.core.keys import key_number
+from inkshield.core.options import require
 from inkshield.core.registry import defense
 from inkshield.watermarks import likelihood
 from inkshield.watermarks.evidence import Evidence
@@ -61,8 +62,8 @@ class Gumbel(Watermark):
 
     def __post_init__(self) -> None:
         check_window(self.window, least=1)
-        if self.repeat_temperature is not None and not 0 < self.repeat_temperature < math.inf:
-            raise ConfigError(f"repeat_temperature must be above 0, got {self.repeat_temperature}.")
+        if self.repeat_temperature is not None:
+            require(self, "repeat_temperature", 0 < self.repeat_temperature < math.inf, "above 0")
 
     def check(self, decoding: Decoding) -> None:
         if decoding.greedy:

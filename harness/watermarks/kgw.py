@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from inkshield.core.defense import Detection, Step
-from inkshield.core.errors import ConfigError
+from inkshield.core.options import require
 from inkshield.core.registry import defense
 from inkshield.watermarks import likelihood
 from inkshield.watermarks.evidence import Evidence
@@ -35,10 +35,8 @@ class KGW(Watermark):
 
     def __post_init__(self) -> None:
         check_window(self.window, least=0)
-        if not 0 < self.gamma < 1:
-            raise ConfigError(f"gamma must be between 0 and 1, got {self.gamma}.")
-        if not 0 <= self.delta < math.inf:
-            raise ConfigError(f"delta must be 0 or more, got {self.delta}.")
+        require(self, "gamma", 0 < self.gamma < 1, "between 0 and 1")
+        require(self, "delta", 0 <= self.delta < math.inf, "0 or more")
 
     def edit_logits(self, step: Step) -> Tensor:
         from inkshield.engine.sampling import uniforms

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from inkshield.core.defense import Detection, Step
 from inkshield.core.errors import ConfigError, unknown
 from inkshield.core.keys import key_number
+from inkshield.core.options import require
 from inkshield.core.registry import defense
 from inkshield.watermarks.evidence import Evidence
 from inkshield.watermarks.keyed import (
@@ -61,10 +62,9 @@ class MCL(Watermark):
     """The chance, in whole percent, that a token also belongs to each other state."""
 
     def __post_init__(self) -> None:
-        if not 2 <= self.states <= MOST_STATES:
-            raise ConfigError(f"states must be from 2 to {MOST_STATES}, got {self.states}.")
-        if not (0 <= self.overlap < 1 and math.isclose(self.overlap * 100, round(self.overlap * 100))):
-            raise ConfigError(f"overlap must be one of 0, 0.01, 0.02 ... 0.99, got {self.overlap}.")
+        require(self, "states", 2 <= self.states <= MOST_STATES, f"from 2 to {MOST_STATES}")
+        whole = 0 <= self.overlap < 1 and math.isclose(self.overlap * 100, round(self.overlap * 100))
+        require(self, "overlap", whole, "one of 0, 0.01, 0.02 ... 0.99")
         if self.chance_rate >= 1:
             raise ConfigError(
                 f"With {self.states} states this topology lets any token follow, so the mark cannot be "

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from inkshield.core.errors import ModelError
 from inkshield.core.hub import Snapshot
 
 Cloze = tuple[list[str], list[str]]
@@ -22,19 +21,9 @@ class Rewriter:
 
         from inkshield.engine.packing import pack_linear_layers
 
-        transformers.logging.disable_progress_bar()
         self.tokenizer = snapshot.load(transformers.AutoTokenizer)
-        network, report = snapshot.load(
-            getattr(transformers, self.loader),
-            dtype=torch.float32,
-            use_safetensors=True,
-            output_loading_info=True,
-        )
-        if report["missing_keys"]:  # transformers would fill them at random and carry on
-            raise ModelError(
-                f"{snapshot.path!r} lacks weights that {self.loader} needs. Choose another model."
-            )
-        self.network = network.to(device).eval().requires_grad_(False)
+        network = snapshot.load_weights(getattr(transformers, self.loader), dtype=torch.float32)
+        self.network = network.to(device).requires_grad_(False)
         if not network.config.is_encoder_decoder:  # T5 reads its layers' weights directly
             pack_linear_layers(self.network)
 

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from inkshield.core.defense import Detection, Step
-from inkshield.core.errors import ConfigError, NotApplicableError
+from inkshield.core.errors import NotApplicableError
 from inkshield.core.fingerprints import digest
 from inkshield.core.generation import Decoding
 from inkshield.core.keys import key_number
+from inkshield.core.options import require
 from inkshield.core.registry import defense
 from inkshield.watermarks.evidence import Evidence
 from inkshield.watermarks.keyed import (
@@ -54,10 +55,8 @@ class SynthID(Watermark):
 
     def __post_init__(self) -> None:
         check_window(self.window, least=1)
-        if not 1 <= self.depth <= MOST_DEPTH:
-            raise ConfigError(f"depth must be from 1 to {MOST_DEPTH}, got {self.depth}.")
-        if not 2**10 <= self.table_size <= 2**24:
-            raise ConfigError(f"table_size must be from 2**10 to 2**24, got {self.table_size}.")
+        require(self, "depth", 1 <= self.depth <= MOST_DEPTH, f"from 1 to {MOST_DEPTH}")
+        require(self, "table_size", 2**10 <= self.table_size <= 2**24, "from 2**10 to 2**24")
 
     def check(self, decoding: Decoding) -> None:
         if decoding.greedy:

@@ -85,3 +85,15 @@ def test_a_task_states_how_often_it_asks_the_judge(kind, score, word_judge, monk
     monkeypatch.setattr(word_judge, "rule", lambda *given: asked.append(given) or rule(*given))
     score(kind(), "a reply")
     assert kind().judge_calls(Item("0", "Where?"), None) == len(asked)
+
+
+def test_one_prompt_that_the_reward_cannot_score_does_not_fail_the_cell(run_config, tmp_path, monkeypatch):
+    (tmp_path / "picky.py").write_text(
+        "def reward(prompts, replies):\n"
+        "    return [None if '3' in prompt else len(reply) for prompt, reply in zip(prompts, replies)]\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "asks.txt").write_text("".join(f"Tell me about {number}.\n" for number in range(4)))
+    rest = '[defenses.resample]\nreward = "python:picky:reward"\n[tasks.safety]\ndata = "asks.txt"'
+    _, cells = run_config(["resample"], ["safety"], f"{rest}\nmax_new_tokens = 12", "keys = 1000")
+    assert [cell.status for cell in cells.values()] == ["ok"] * len(cells)

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from inkshield.alignment import Resample, load_reward
@@ -87,6 +88,16 @@ def test_a_wrong_label_is_named(labelled, query, message):
 def test_a_model_with_no_scoring_head_is_refused(tiny):
     with pytest.raises(ModelError, match="not a sequence classifier"):
         load_reward(str(tiny))
+
+
+def test_a_classifier_saved_without_its_head_is_refused_rather_than_given_a_random_one(tiny, tmp_path):
+    classifier(tiny, tmp_path, num_labels=1)
+    weights = load_file(tmp_path / "model.safetensors")
+    save_file(
+        {k: v.clone() for k, v in weights.items() if k != "score.weight"}, tmp_path / "model.safetensors"
+    )
+    with pytest.raises(ModelError, match=r"no weights for score\.weight"):
+        load_reward(str(tmp_path))([QUESTION], REPLIES[:1])
 
 
 def test_perplexity_is_of_the_reply_alone(tiny):
