@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 from inkshield.core.task import UNBOUNDED, Metric
 from inkshield.reports.schema import CellResult, CurvePoint, Difference, ItemResult, MetricResult
-from inkshield.stats import Estimate, mean_interval, paired_interval, wilson
+from inkshield.stats import Estimate, mean_interval, means_by, paired_interval, wilson
 from inkshield.stats.intervals import Bounds
 
 # Five changes that all point one way come about by chance once in sixteen times, whatever their size.
@@ -35,12 +35,7 @@ class ItemScores:
 
 
 def scores_by_item(name: str, items: Sequence[ItemResult]) -> dict[str, float]:
-    """Each item's mean over its samples, which are not independent of each other. Unscored are left out."""
-    samples = defaultdict(list)
-    for item in items:
-        if (score := item.scores.get(name)) is not None:
-            samples[item.id].append(score)
-    return {item: statistics.fmean(scores) for item, scores in samples.items()}
+    return means_by((item.id, item.scores.get(name)) for item in items)
 
 
 def item_scores(name: str, items: Sequence[ItemResult]) -> ItemScores:

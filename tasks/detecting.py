@@ -1,6 +1,5 @@
 """What the tasks that detect a mark have in common: their tests, each item's key, and curves."""
 
-import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from inkshield.core.fingerprints import digest
 from inkshield.core.stack import Stack
 from inkshield.core.task import Findings, Item, Point, Score, Scored
 from inkshield.engine import LocalModel, local
-from inkshield.stats import mean_interval
+from inkshield.stats import mean_interval, means_by
 from inkshield.tasks.marked_text import MarkedTextTask
 from inkshield.watermarks.detector import DetectionTest, Detector, Outcome
 from inkshield.watermarks.edits import Original
@@ -34,13 +33,13 @@ class Observed(Score):
 
 def curves(observed: Sequence[tuple[str, Mapping[Where, float]]]) -> dict[str, list[Point]]:
     """The mean at each point over (item id, values). An item seen under several seeds counts once."""
-    samples: dict[Where, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    samples: dict[Where, list[tuple[str, float]]] = defaultdict(list)
     for item, points in observed:
         for point, value in points.items():
-            samples[point][item].append(value)
+            samples[point].append((item, value))
     found = defaultdict(list)
-    for (curve, at), by_item in samples.items():
-        values = [statistics.fmean(each) for each in by_item.values()]
+    for (curve, at), seen in samples.items():
+        values = list(means_by(seen).values())
         found[curve].append(Point(dict(at), *mean_interval(values, (0.0, 1.0)), len(values)))
     return dict(found)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from inkshield.alignment.best_of_n import best_of_n, gaussian_bound
 from inkshield.core.task import UNBOUNDED, Point
-from inkshield.stats import mean_interval, median_interval, paired_interval
+from inkshield.stats import mean_interval, means_by, median_interval, paired_interval
 
 _SHARE = (0.0, 1.0)
 # By measure: how many standard deviations above its prompt's mean a winning marked reward must lie.
@@ -46,14 +46,15 @@ class Pools:
 class _Curve:
     """Values by coordinates and item. An item counts once, however many seeds it was run under."""
 
-    values: dict[Coordinates, dict[tuple[str, int | None], list[float]]] = field(default_factory=dict)
+    values: dict[Coordinates, list[tuple[tuple[str, int | None], float]]] = field(default_factory=dict)
 
     def add(self, pools: Pools, value: float, **at: str | float) -> None:
-        self.values.setdefault(tuple(at.items()), defaultdict(list))[pools.item, pools.key].append(value)
+        self.values.setdefault(tuple(at.items()), []).append(((pools.item, pools.key), value))
 
     def _means(self) -> Iterator[tuple[dict[str, Any], list[float], list[int | None]]]:
-        for at, items in self.values.items():
-            yield dict(at), [statistics.fmean(each) for each in items.values()], [key for _, key in items]
+        for at, samples in self.values.items():
+            means = means_by(samples)
+            yield dict(at), list(means.values()), [key for _, key in means]
 
     def means(self, bounds: tuple[float, float] = UNBOUNDED) -> list[Point]:
         return [Point(at, *mean_interval(means, bounds), len(means)) for at, means, _ in self._means()]

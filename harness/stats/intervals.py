@@ -1,8 +1,10 @@
 """95% confidence intervals for means, medians and paired differences."""
 
 import math
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+import statistics
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +17,7 @@ _TAIL = (1 - CONFIDENCE) / 2
 _Z = float(special.ndtri(1 - _TAIL))
 
 Bounds = tuple[float, float]
+K = TypeVar("K")
 
 
 class Estimate(NamedTuple):
@@ -23,6 +26,15 @@ class Estimate(NamedTuple):
     value: float
     low: float
     high: float
+
+
+def means_by(samples: Iterable[tuple[K, float | None]]) -> dict[K, float]:
+    """Each item's mean over its samples, which are not independent of each other. `None` is left out."""
+    scored = defaultdict(list)
+    for item, score in samples:
+        if score is not None:
+            scored[item].append(score)
+    return {item: statistics.fmean(scores) for item, scores in scored.items()}
 
 
 def wilson(successes: float, n: int) -> Bounds:
