@@ -1,5 +1,6 @@
 """`inkshield.toml`. The options of tasks and defenses are checked against their own types when planning."""
 
+import re
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -12,6 +13,10 @@ from inkshield.core.gates import GateConfig
 from inkshield.core.secrets import refuse_secrets
 
 CONFIG_NAME = "inkshield.toml"
+_MOST_CHARACTERS = 1_000_000
+_MOST_LEVELS = 64
+# tomllib's time and memory grow with the square of a dotted key's parts.
+_DEEP_KEY = re.compile(rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){{{_MOST_LEVELS}}}""")
 
 T = TypeVar("T", bound=BaseModel)
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
@@ -123,7 +128,14 @@ def find_config(path: Path | None, root: Path) -> tuple[Config, Path]:
 
 def read_config(path: Path) -> Config:
     try:
-        return validated(Config, tomllib.loads(path.read_text(encoding="utf-8-sig")), str(path))
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_MOST_CHARACTERS + 1)
+        if len(text) > _MOST_CHARACTERS or _DEEP_KEY.search(text):
+            raise ConfigError(
+                f"{path} is over a config's limit of {_MOST_CHARACTERS:,} characters, or of {_MOST_LEVELS} "
+                "levels in a key. Check the path, and keep data in files of its own."
+            )
+        return validated(Config, tomllib.loads(text), str(path))
     except OSError as error:
         raise ConfigError(
             f"Cannot read {path}: {error.strerror}. `inkshield init` writes a config."

@@ -40,7 +40,9 @@ class Entries:
     @cached_property
     def _database(self) -> sqlite3.Connection:
         path = self._folder / FILE_NAME
-        database = self._open(f"{path.as_uri()}?immutable=1") if self._read_only else self._create(path)
+        # Plain reading would have to create a log, and `immutable` ignores the one that a killed run left.
+        reading = "mode=ro" if path.with_name(f"{FILE_NAME}-wal").exists() else "immutable=1"
+        database = self._open(f"{path.as_uri()}?{reading}") if self._read_only else self._create(path)
         database.text_factory = bytes  # a damaged value need not be UTF-8
         return database
 

@@ -1,6 +1,8 @@
 """Pins a model name to exact weights, without loading them."""
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,10 +22,28 @@ class Snapshot:
     commit: str | None
     fingerprint: str
 
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """Keeps Hugging Face's libraries from reading a pickle, and from waiting for a hub that is away.
+
+        Their options do neither in full: an index or a dense layer may name a pickle despite
+        `use_safetensors`, and an adapter is looked for despite `local_files_only`.
+        """
+        from unittest.mock import patch
+
+        from huggingface_hub import constants
+
+        offline = _hub_is_away() if self.commit else constants.HF_HUB_OFFLINE
+        with patch("torch.load", _refuse_pickle), patch.object(constants, "HF_HUB_OFFLINE", offline):
+            yield
+
     def load(self, loader: Any, **options: Any) -> Any:
         """`loader.from_pretrained` at this commit. A model's own code is never run."""
         try:
-            return loader.from_pretrained(self.path, revision=self.commit, trust_remote_code=False, **options)
+            with self.loading():
+                return loader.from_pretrained(
+                    self.path, revision=self.commit, trust_remote_code=False, **options
+                )
         except (OSError, ValueError) as error:
             raise ModelError(
                 f"Cannot load {self.path!r} with {loader.__name__}: {_first_line(error)} "
@@ -59,12 +79,28 @@ def snapshot(
     return Snapshot(str(folder), None, digest([(file.name, content(file)) for file in files]))
 
 
+def _refuse_pickle(file: object, *_: object, **__: object) -> None:
+    raise ValueError(f"{file} is a pickle, which is never loaded.")
+
+
+@functools.cache
+def _hub_is_away() -> bool:
+    """Unless they are told so, the libraries retry for half a minute on each optional file."""
+    from huggingface_hub import constants, get_session
+
+    try:
+        get_session().head(constants.ENDPOINT, timeout=constants.HF_HUB_ETAG_TIMEOUT, follow_redirects=False)
+    except Exception:  # HF_HUB_OFFLINE, or whatever the hub's HTTP client raises
+        return True
+    return False
+
+
 @functools.cache
 def _hub_commit(name: str, revision: str | None, config: str) -> str:
     from huggingface_hub import hf_hub_download
 
     try:
-        file = hf_hub_download(name, config, revision=revision)
+        file = hf_hub_download(name, config, revision=revision, local_files_only=_hub_is_away())
     except (OSError, ValueError) as error:
         at = f" at revision {revision!r}" if revision else ""
         raise ModelError(

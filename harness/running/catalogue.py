@@ -19,6 +19,7 @@ from inkshield.core.stack import Stack
 from inkshield.core.task import Task
 
 MOST_SWEEP_POINTS = 1000
+MOST_DEFENSES = 10_000
 
 T = TypeVar("T")
 
@@ -45,6 +46,10 @@ class Catalogue:
         for name in config.defenses:
             self._defenses[name] = self._configured(name)
             self._defenses |= {recipe.name: [recipe] for recipe in self._defenses[name]}
+            if len(self._defenses) > MOST_DEFENSES:
+                raise ConfigError(
+                    f"The sweeps make over {MOST_DEFENSES:,} defenses, the limit. Split the config."
+                )
 
     @property
     def task_names(self) -> list[str]:
