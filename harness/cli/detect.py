@@ -119,12 +119,15 @@ def _settings(
 def _read(files: Sequence[Path], column: str | None) -> Iterator[tuple[str, str]]:
     from inkshield.core.data import TEXT, load_records
     from inkshield.core.data.files import TEXT_SUFFIXES, check_exists, format_of, read_text
+    from inkshield.core.data.limits import MAX_CELL_CHARACTERS
 
     columns = {TEXT.name: column} if column else None
     for path in files:
         check_exists(path)
         if path.is_file() and format_of(path) in TEXT_SUFFIXES:
-            yield str(path), read_text(path)
+            if len(text := read_text(path)) > MAX_CELL_CHARACTERS:
+                raise DataError(f"{path} is over the limit of {MAX_CELL_CHARACTERS:,} characters. Split it.")
+            yield str(path), text
             continue
         # A log may hold empty replies.
         records = load_records(path, [replace(TEXT, required=False)], columns)

@@ -34,7 +34,7 @@ class Settings:
     @classmethod
     def from_flags(cls, defense: str, model: str | None) -> Self:
         # The full profile resamples from the most keys, so it also finds text that was made with fewer.
-        return cls(defense, _recipe(Catalogue(Config(profile="full"), Path()), defense).parts, model)
+        return cls(defense, Catalogue(Config(profile="full"), Path()).recipe(defense).parts, model)
 
     @classmethod
     def from_vllm(cls, model: str | None) -> Self:
@@ -51,7 +51,7 @@ class Settings:
             found = config.models[name]
             model, revision = _tokenizer_of(found.model_dump())
             model = model and catalogue.model_path(model)
-        return cls(defense, _recipe(catalogue, defense).parts, model, revision, path)
+        return cls(defense, catalogue.recipe(defense).parts, model, revision, path)
 
     @classmethod
     def from_report(cls, path: Path, defense: str, model: str | None) -> Self:
@@ -107,13 +107,6 @@ def secret_key() -> str:
         raise ConfigError(f"Set {KEY_VARIABLE} to the key that the text was marked with.")
     key_number(key)
     return key
-
-
-def _recipe(catalogue: Catalogue, name: str) -> DefenseRecipe:
-    recipe, *others = catalogue.defenses(name)
-    if others:
-        raise ConfigError(f"{name!r} is a sweep. Name one of its points, such as {recipe.name!r}.")
-    return recipe
 
 
 def _tokenizer_of(model: Mapping[str, Any]) -> tuple[str | None, str | None]:
