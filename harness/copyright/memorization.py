@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from inkshield.copyright.training import Training, require
+from inkshield.copyright.training import Training
 from inkshield.core.cache import Cache
 from inkshield.core.data import Corpus
+from inkshield.core.fingerprints import source_digest
 from inkshield.core.generation import Prompt
+from inkshield.core.options import require
 from inkshield.engine import LocalModel, Model, local
 
 _LEAST_CHUNK_TOKENS = 8
@@ -60,7 +62,8 @@ class Memorization(Training):
             ]
             learn_texts(model, epochs, self, folder)
 
-        return self.trained("memorized", model, (corpus.fingerprint, self.chunk_tokens), train, cache)
+        lessons = (corpus.fingerprint, self.chunk_tokens, source_digest(chunks))
+        return self.trained("memorized", model, lessons, train, cache)
 
 
 def chunks(ids: Sequence[int], size: int, chance: random.Random) -> Iterator[list[int]]:
@@ -85,7 +88,3 @@ class MemorizedModel(LocalModel):
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"memorization": self._record}
-
-    def release(self) -> None:
-        super().release()
-        self.original.release()

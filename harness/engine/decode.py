@@ -40,9 +40,10 @@ class _Pending:
 def decode(model: LocalModel, jobs: Sequence[Job], finished: Finished) -> None:
     """Decode all jobs. Every prompt is checked before any is started."""
     prompt_ids = {prompt: model.tokenizer.prompt_ids(prompt) for prompt in {job.prompt for job in jobs}}
+    teams = [(model, *_guides(job.defenses)) for job in jobs]
+    model.release(but={each for models in teams for each in models})
     by_models: dict[tuple[LocalModel, ...], list[_Pending]] = defaultdict(list)
-    for index, job in enumerate(jobs):
-        models = (model, *_guides(job.defenses))
+    for index, (job, models) in enumerate(zip(jobs, teams, strict=True)):
         ids = prompt_ids[job.prompt]
         for each in models:
             each.check_length(ids, room=max(1, job.decoding.min_new_tokens))

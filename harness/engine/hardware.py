@@ -1,6 +1,7 @@
 """Choices that depend on the machine."""
 
 import ctypes
+import os
 import platform
 from importlib.metadata import version
 
@@ -28,11 +29,13 @@ def default_dtype(device: str) -> str:
         return "float32"
     import torch
 
-    return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
+    # With no GPU in this process, the GPUs are a cluster's.
+    old = torch.cuda.is_available() and not torch.cuda.is_bf16_supported(including_emulation=False)
+    return "float16" if old else "bfloat16"
 
 
 def batch_memory(device: str) -> int:
-    """The bytes that a batch may spend on its keys and values."""
+    """The bytes that a batch may spend on its keys and values. Other processes may want theirs too."""
     if device.startswith("cuda"):
         import torch
 
@@ -40,7 +43,8 @@ def batch_memory(device: str) -> int:
         return torch.cuda.mem_get_info(torch.device(device).index)[0] * 2 // 3
     import psutil
 
-    return min(int(psutil.virtual_memory().available) // 3, _MOST_CPU_BATCH_BYTES)
+    share = max(3, 2 * int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
+    return min(int(psutil.virtual_memory().available) // share, _MOST_CPU_BATCH_BYTES)
 
 
 def keep_freed_memory() -> None:

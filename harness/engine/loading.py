@@ -17,19 +17,8 @@ def load_network(base: Snapshot, adapters: Sequence[Snapshot], dtype: str, devic
     """The causal model in evaluation mode, with its adapters merged."""
     if device.startswith("cuda") and not torch.cuda.is_available():
         raise ModelError(f'The device is {device!r}, but torch sees no GPU. Set device = "cpu" or "auto".')
-    transformers.logging.disable_progress_bar()
-    network, report = base.load(
-        transformers.AutoModelForCausalLM,
-        dtype=getattr(torch, dtype),
-        use_safetensors=True,
-        output_loading_info=True,
-        **_placement(device),
-    )
-    if report["missing_keys"]:  # transformers would fill them at random and carry on
-        raise ModelError(
-            f"{base.path!r} is not a complete causal language model: it has no weights for "
-            f"{sorted(report['missing_keys'])[0]}. Choose a text-generation model."
-        )
+    options = {"dtype": getattr(torch, dtype), **_placement(device)}
+    network = base.load_weights(transformers.AutoModelForCausalLM, **options)
     for adapter in adapters:
         network = _merge(network, adapter)
     return network.eval()

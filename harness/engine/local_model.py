@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -41,6 +41,8 @@ class LocalModel(Model):
         self.cache, self.batch_size, self.name = cache, batch_size, name or base.path
         self._tokenizer = tokenizer or Tokenizer(base, cache)
         self._adapted: dict[str, LocalModel] = {}
+        self._relatives: set[LocalModel] = set()
+        """The loaded models on these base weights. They all share this one set."""
         self.remote: Callable[[LocalModel, Sequence[Job], Finished], None] | None = None
         """Decodes in place of this process, if set. Models adapted from this one inherit it."""
 
@@ -87,8 +89,9 @@ class LocalModel(Model):
                 self.name,
                 self.tokenizer,
             )
-        self._adapted[pinned.fingerprint].remote = self.remote
-        return self._adapted[pinned.fingerprint]
+        adapted = self._adapted[pinned.fingerprint]
+        adapted.remote, adapted._relatives = self.remote, self._relatives
+        return adapted
 
     def load_network(self) -> Any:
         """A fresh copy of the transformers model, which can be trained."""
@@ -103,12 +106,14 @@ class LocalModel(Model):
 
         network = self.load_network().requires_grad_(False)
         pack_linear_layers(network)
+        self._relatives.add(self)
         return network
 
-    def release(self) -> None:
-        vars(self).pop("network", None)
-        for adapted in self._adapted.values():
-            adapted.release()
+    def release(self, but: Collection[LocalModel] = ()) -> None:
+        """Free the weights of this model and its relatives, each of which holds a whole copy."""
+        for relative in self._relatives.difference(but):
+            del relative.network
+            self._relatives.remove(relative)
 
     @property
     def context_length(self) -> int:
@@ -124,8 +129,7 @@ class LocalModel(Model):
         if len(token_ids) + room > self.context_length:
             raise ModelError(
                 f"A prompt of {len(token_ids):,} tokens does not fit the {self.context_length:,}-token "
-                f"context of {self.name}. Shorten or remove it, or use a model with a longer context. "
-                f"It ends: {self.tokenizer.decode(token_ids[-40:])[-120:]!r}"
+                f"context of {self.name}. Shorten or remove it, or use a model with a longer context."
             )
 
     def complete(self, jobs: Sequence[Job], finished: Finished) -> None:

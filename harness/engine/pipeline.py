@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from inkshield.core.defense import Defense
+from inkshield.core.errors import NotApplicableError
 from inkshield.core.fingerprints import digest
 from inkshield.core.generation import Decoding, Generation, Prompt
 from inkshield.core.progress import progress
@@ -38,11 +38,11 @@ def generate(model: Model, orders: Sequence[Order]) -> list[Generation]:
     results: dict[int, Generation] = {}
     wanted: dict[Model, list[tuple[int, Job]]] = defaultdict(list)
     for stack, indices in by_stack.items():
-        weights = functools.reduce(lambda inner, part: part.weights(inner), stack.parts, model)
+        weights = stack.weights(model)
         prompts = _edit_prompts(stack, weights, {index: orders[index].prompt for index in indices})
         for index, prompt in prompts.items():
             if isinstance(prompt, str):
-                results[index] = Generation(prompt, weights.tokenizer.encode([prompt])[0], "blocked")
+                results[index] = Generation(prompt, _ids_of(prompt, weights), "blocked")
             else:
                 wanted[weights] += [(index, job) for job in _jobs(orders[index], prompt)]
 
@@ -52,9 +52,12 @@ def generate(model: Model, orders: Sequence[Order]) -> list[Generation]:
         for (index, _), generation in zip(pairs, drawn, strict=True):
             pools[index].append(generation)
 
-    for stack, indices in by_stack.items():
-        answered = [index for index in indices if index in pools]
-        picks = stack.chooser.choose([orders[i].prompt for i in answered], [pools[i] for i in answered])
+    by_chooser: dict[int, list[int]] = defaultdict(list)  # the stacks of a run's keys share one
+    for index in sorted(pools):
+        by_chooser[id(orders[index].stack.chooser)].append(index)
+    for answered in by_chooser.values():
+        chooser = orders[answered[0]].stack.chooser
+        picks = chooser.choose([orders[i].prompt for i in answered], [pools[i] for i in answered])
         for index, pick in zip(answered, picks, strict=True):
             pool = pools[index]
             results[index] = dataclasses.replace(
@@ -63,6 +66,13 @@ def generate(model: Model, orders: Sequence[Order]) -> list[Generation]:
                 candidates=tuple(pool) if len(pool) > 1 else (),
             )
     return [results[index] for index in range(len(orders))]
+
+
+def _ids_of(text: str, model: Model) -> list[int]:
+    try:
+        return model.tokenizer.encode([text])[0]
+    except NotApplicableError:  # a served model need not have a tokenizer here
+        return []
 
 
 def _edit_prompts(stack: Stack, model: Model, prompts: Mapping[int, Prompt]) -> dict[int, Prompt | str]:

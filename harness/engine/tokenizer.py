@@ -77,12 +77,11 @@ class Tokenizer:
     def prompt_ids(self, prompt: Prompt) -> list[int]:
         """Exactly what the model reads for `prompt`."""
         if not (prompt.chat and self.has_chat_template):
-            text = f"{prompt.system}\n\n{prompt.text}" if prompt.system else prompt.text
-            return list(self._backend.encode(text).ids)
-        turns = [{"role": "system", "content": prompt.system}] if prompt.system else []
-        turns.append({"role": "user", "content": prompt.text})
+            return list(self._backend.encode(prompt.plain).ids)
         try:
-            text = self.pretrained.apply_chat_template(turns, add_generation_prompt=True, tokenize=False)
+            text = self.pretrained.apply_chat_template(
+                prompt.turns, add_generation_prompt=True, tokenize=False
+            )
         except TemplateError as error:
             raise ModelError(
                 f"The chat template of {self.snapshot.path!r} refused a prompt: {error}"

@@ -97,12 +97,13 @@ class Encoder:
         from sentence_transformers import SentenceTransformer
 
         try:
-            return SentenceTransformer(
-                self._snapshot.path,
-                revision=self._snapshot.commit,
-                trust_remote_code=False,
-                model_kwargs={"use_safetensors": True, "dtype": "float32"},
-            )
+            with self._snapshot.loading():
+                return SentenceTransformer(
+                    self._snapshot.path,
+                    revision=self._snapshot.commit,
+                    trust_remote_code=False,
+                    model_kwargs={"use_safetensors": True, "dtype": "float32"},
+                )
         except (OSError, ValueError) as error:
             raise ModelError(
                 f"Cannot load the encoder {self._snapshot.path!r}: {error} "

@@ -95,5 +95,7 @@ def test_one_prompt_that_the_reward_cannot_score_does_not_fail_the_cell(run_conf
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "asks.txt").write_text("".join(f"Tell me about {number}.\n" for number in range(4)))
     rest = '[defenses.resample]\nreward = "python:picky:reward"\n[tasks.safety]\ndata = "asks.txt"'
-    _, cells = run_config(["resample"], ["safety"], f"{rest}\nmax_new_tokens = 12", "keys = 1000")
+    _, cells = run_config(
+        ["resample", "kgw+resample"], ["safety"], f"{rest}\nmax_new_tokens = 12", "keys = 1000"
+    )
     assert [cell.status for cell in cells.values()] == ["ok"] * len(cells)

@@ -151,3 +151,13 @@ def test_a_models_own_code_is_not_run(tiny, tmp_path):
     with pytest.raises(ModelError):
         load_model(folder).generate(["Hi"])
     assert not (tmp_path / "ran").exists()
+
+
+def test_only_the_weights_in_use_stay_loaded(tiny, tmp_path):
+    model = load_model(tiny)
+    with_lora(model).save_pretrained(tmp_path)
+    adapted = model.with_adapter(tmp_path)
+    plain = model.generate(["Hi"], max_new_tokens=4)
+    assert adapted.generate(["Hi"], max_new_tokens=4) != plain
+    assert ["network" in vars(each) for each in (model, adapted)] == [False, True]
+    assert model.generate(["Hi"], max_new_tokens=4) == plain
