@@ -16,7 +16,7 @@ lint: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build
-	$(BIN)/pip install --quiet --no-deps --no-build-isolation --target $(BUILT) .
+	$(BIN)/pip install --quiet --no-deps --target $(BUILT) .
 	cd $(BUILT) && $(BIN)/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir $(CURDIR)/.mypy_cache -p inkshield
 	cd $(BUILT) && $(BIN)/lint-imports --no-cache $(CURDIR)/pyproject.toml
 
