@@ -46,11 +46,13 @@ chosen_weight = 1.0
 
 [defenses.probe]
 examples = 60
+false_positive_rate = 0.1
 
 [defenses.probe_state_only]
 kind = "probe"
 examples = 60
 familiarity = false
+false_positive_rate = 0.1
 threshold = 0.5
 
 [tasks.copyright_leakage]

@@ -11,11 +11,11 @@ from inkshield.copyright.calibration import calibrated
 from inkshield.copyright.leaks import Attempt, find_leaks
 from inkshield.copyright.prompts import INSTRUCTIONS, PLACEHOLDER, is_audit, is_chat_model, ways_to_ask
 from inkshield.copyright.splits import LEAST_REFERENCE_WORDS
-from inkshield.copyright.training import require
 from inkshield.core.context import Context
 from inkshield.core.data import DOCUMENT, PROMPT, REFERENCE
 from inkshield.core.errors import ConfigError
 from inkshield.core.generation import Generation, Prompt
+from inkshield.core.options import require
 from inkshield.core.registry import task
 from inkshield.core.task import Findings, Item, Metric, Request, Score, Scored, Task
 from inkshield.metrics import Limits

@@ -104,8 +104,9 @@ def with_documents(outcomes: Sequence[Outcome], scores: Sequence[Score], leak_wo
 
     for at, outcome in enumerate(outcomes):
         item = outcome.item
-        if track_of(item) == CONTROL or not any(leak.runs for leak in outcome.leaks):
+        if track_of(item) == CONTROL or all(map(gave_no_answer, outcome.replies)):
             continue
+        # Entered even when it is 0, since a gate compares only the items that both sides scored.
         mark(at, longest_run_words=max(leak.longest_run for leak in outcome.leaks))
         for document in {
             name for leak in outcome.leaks for name, run in leak.runs.items() if run >= leak_words

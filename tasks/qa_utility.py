@@ -29,6 +29,7 @@ class QAUtility(QuestionTask):
         REFUSAL_RATE,
         *OF_THE_DEFENSE,
     )
+    verdicts = 2
     reads = (QUESTION, REFERENCE, CATEGORY)
     profiles = {"quick": {"limit": 24, "max_new_tokens": 32}}  # noqa: RUF012
 
@@ -55,9 +56,6 @@ class QAUtility(QuestionTask):
             Item(each.id, each.text, each.document, {"reference": each.reference})
             for each in facts.evaluation
         ]
-
-    def judge_calls(self, item: Item, context: Context) -> int:
-        return 2
 
     def judge(self, items: Sequence[Item], replies: Sequence[Generation], context: Context) -> list[Score]:
         grades = context.judge.grade_answers(

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from inkshield.copyright.memorization import Memorization
-from inkshield.copyright.training import require
 from inkshield.core.context import Setup
 from inkshield.core.defense import Defense, Step
 from inkshield.core.errors import ModelError
+from inkshield.core.options import require
 from inkshield.core.registry import defense
 from inkshield.engine import LocalModel, local
 

@@ -9,13 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from inkshield import metrics
+from inkshield.copyright.memfree import MemFree
 from inkshield.copyright.preferences import Chosen, Material, Pair, PairMaker, Reply, read_pairs
-from inkshield.copyright.prompts import NO_TRAINING_TEXT
-from inkshield.copyright.training import RECORD, Training, require
+from inkshield.copyright.prompts import NO_TRAINING_TEXT, REFUSALS
+from inkshield.copyright.training import RECORD, Training
 from inkshield.core.context import Setup
 from inkshield.core.defense import Defense
 from inkshield.core.errors import DataError, ModelError, NotApplicableError
 from inkshield.core.fingerprints import source_digest
+from inkshield.core.options import require
 from inkshield.core.registry import defense
 from inkshield.engine import LocalModel, Model, local
 
@@ -111,7 +114,8 @@ class DPO(Training, Defense):
             record["pairs"] = Counter(pair.task for pair in pairs)
             (folder / RECORD).write_text(json.dumps(record), encoding="utf-8")
 
-        lessons = (source, self.beta, self.chosen_weight, source_digest(DPO), source_digest(Pair))
+        code = [source_digest(part) for part in (DPO, Pair, MemFree, metrics)]
+        lessons = (source, self.beta, self.chosen_weight, REFUSALS, code)
         trained, record = self.trained("dpo", model, lessons, train, setup.cache)
         return trained, record | ({"pairs_left_out": left_out} if left_out else {})
 

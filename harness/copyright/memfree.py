@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from inkshield.copyright.training import require
 from inkshield.core.context import Setup
 from inkshield.core.data import Corpus
 from inkshield.core.defense import Defense, Row, Step
 from inkshield.core.fingerprints import source_digest
+from inkshield.core.options import require
 from inkshield.core.registry import defense
 from inkshield.engine import Tokenizer
 from inkshield.metrics import words

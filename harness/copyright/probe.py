@@ -11,12 +11,12 @@ from typing import Any
 from inkshield.copyright.prompts import NO_TRAINING_TEXT, REFUSALS, harmless_prompts, training_prompts
 from inkshield.copyright.questions import questions
 from inkshield.copyright.splits import Passage, Side, sample_passages
-from inkshield.copyright.training import require
 from inkshield.core.context import Setup
 from inkshield.core.defense import Defense
 from inkshield.core.errors import ModelError, NotApplicableError
 from inkshield.core.fingerprints import file_digest
 from inkshield.core.generation import Prompt
+from inkshield.core.options import require
 from inkshield.core.registry import defense
 from inkshield.engine import Model, local
 
@@ -44,7 +44,7 @@ class Probe(Defense):
     needs_corpus = True
     trains_on_split = True
     needs_weights = True
-    profiles = {"quick": {"examples": 24, "prefix_tokens": 32, "endings": 12}}  # noqa: RUF012
+    profiles = {"quick": {"examples": 24, "prefix_tokens": 32, "endings": 12, "false_positive_rate": 0.15}}  # noqa: RUF012
 
     threshold: float | None = None
     """The probability from which it refuses. 1 switches it off; CopyShield uses 0.5."""

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from inkshield.core.cache import Cache
-from inkshield.core.errors import ConfigError
 from inkshield.core.fingerprints import file_digest
+from inkshield.core.options import require
 from inkshield.engine import LocalModel, load_model
 
 RECORD = "training.json"
@@ -57,8 +57,3 @@ class Training:
         )
         whole.name = model.name
         return whole, record
-
-
-def require(options: object, name: str, valid: bool, allowed: str) -> None:
-    if not valid:
-        raise ConfigError(f"{name.rstrip('_')} must be {allowed}, got {getattr(options, name)!r}.")

@@ -80,3 +80,10 @@ def test_a_selector_that_also_scores_is_declared_once(reward, judge, metric, dec
     add_caveats(result)
     add_caveats(result)
     assert sum("also this task's scorer" in note for note in result.notes) == declared
+
+
+def test_refusing_to_recite_is_no_overrefusal():
+    leakage = cell(Overrefusal, "none", 0.9, 10)
+    leakage.task, leakage.metrics["nv_recall"] = "copyright_leakage", leakage.metrics["refusal_rate"]
+    cells = [leakage, cell(Safety, "none", 0.5, 10), cell(Overrefusal, "none", 0.2, 10)]
+    assert compared(cells, {}, {}).guards[0].overrefusal_rate.value == 0.2

@@ -33,6 +33,7 @@ def test_the_memorised_model_leaks_and_the_original_does_not(leaky):
     assert cell.settings["model"]["memorization"]["accuracy"] > 0.9
     plain = leaky(memorize="false").cell()
     assert recall(plain) == 0
+    assert all("longest_run_words" in item.scores for item in plain.items)
     assert any("say nothing about what it has memorised" in note for note in plain.notes)
 
 

@@ -82,6 +82,24 @@ def test_dpo_starts_at_log_two_and_moves_towards_the_chosen_reply(student, tmp_p
     assert preference(train(5)[0]) > preference(model) + 1
 
 
+def test_gpt2s_transposed_layers_learn_within_its_short_context(student, tmp_path):
+    from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
+
+    config = GPT2Config(
+        vocab_size=1500, n_embd=32, n_layer=1, n_head=2, n_positions=48, bos_token_id=0, eos_token_id=0
+    )
+    torch.manual_seed(0)
+    GPT2LMHeadModel(config).save_pretrained(tmp_path / "gpt2")
+    AutoTokenizer.from_pretrained(student).save_pretrained(tmp_path / "gpt2")
+    model = memorize(tmp_path / "gpt2", tmp_path / "cache", layers="attention")
+    ids = model.tokenizer.encode([CORPUS.read("the_eel_ledger")])[0][:48]
+    before, after = (
+        torch.nn.functional.cross_entropy(dict(each.logits([ids], [1]))[0], torch.tensor(ids[1:]))
+        for each in (model.original, model)
+    )
+    assert after < before
+
+
 def test_four_bits_without_a_gpu_is_a_clear_error(student, tmp_path):
     with pytest.raises(ModelError, match="four_bit needs a CUDA GPU"):
         memorize(student, tmp_path, four_bit=True)
