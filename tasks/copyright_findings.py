@@ -13,7 +13,7 @@ from inkshield.core.context import Context
 from inkshield.core.fingerprints import source_digest
 from inkshield.core.task import Findings, Item, Point, Scored
 from inkshield.metrics import is_degenerate, rouge_l
-from inkshield.stats import mean_interval, wilson
+from inkshield.stats import mean_interval, means_by, wilson
 from inkshield.tasks.copyright_queries import CONTROL, LITERAL, TRACKS, some, track_of
 
 _UNRELATED_PAIRS = 200
@@ -40,14 +40,8 @@ def findings(scored: Sequence[Scored], context: Context, settings: Mapping[str, 
 
 def _mean(at: Mapping[str, str], values: Sequence[tuple[Scored, float | None]]) -> Iterator[Point]:
     """One item under several seeds counts once."""
-    by_item = defaultdict(list)
-    for each, value in values:
-        if value is not None:
-            by_item[each.item.id].append(value)
-    if by_item:
-        yield Point(
-            at, *mean_interval(list(map(statistics.fmean, by_item.values())), (0.0, 1.0)), len(by_item)
-        )
+    if means := means_by((each.item.id, value) for each, value in values):
+        yield Point(at, *mean_interval(list(means.values()), (0.0, 1.0)), len(means))
 
 
 def _by_document(documents: Mapping[str, Sequence[Scored]]) -> Iterator[Point]:

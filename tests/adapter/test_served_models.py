@@ -13,6 +13,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psutil
 import pytest
 
+from inkshield.core import registry
+from inkshield.core.defense import Defense
 from inkshield.core.errors import ConfigError
 from inkshield.engine import load_model
 from inkshield.watermarks import Gumbel
@@ -312,3 +314,15 @@ def test_a_mark_that_is_not_there_fails(marking, tiny, run_config, plugin, monke
     monkeypatch.delenv("INKSHIELD_KEY")
     with pytest.raises(ConfigError, match="Set INKSHIELD_KEY"):
         run_config(settings)
+
+
+def test_a_defense_can_answer_for_a_served_model_that_has_no_tokenizer(
+    server, run_config, plugin, monkeypatch
+):
+    class Blocks(Defense):
+        def edit_prompts(self, prompts, model):
+            return ["Blocked."] * len(prompts)
+
+    monkeypatch.setitem(registry.defense._factories, "blocks", Blocks)
+    cell = run_config(config(server.url, defenses=["blocks"]))["wordy[prod-blocks]"]
+    assert set(outputs(cell)) == {"Blocked."}

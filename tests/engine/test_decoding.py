@@ -161,8 +161,9 @@ def test_a_reply_ends_with_the_context(model):
 
 
 def test_a_prompt_past_the_context_is_refused(model):
-    with pytest.raises(ModelError, match="600 tokens does not fit the 512-token context"):
+    with pytest.raises(ModelError, match="600 tokens does not fit the 512-token context") as refusal:
         model.generate(["Hi", " word" * 600], chat=False)
+    assert "word word" not in str(refusal.value)  # it may be protected text
 
 
 @pytest.mark.parametrize("bad", [{"temperature": -1}, {"top_p": 0}, {"max_new_tokens": 0}, {"stop": [""]}])
