@@ -118,6 +118,7 @@ def _settings(
 
 def _read(files: Sequence[Path], column: str | None) -> Iterator[tuple[str, str]]:
     from inkshield.core.data import TEXT, load_records
+    from inkshield.core.data.columns import ID
     from inkshield.core.data.files import TEXT_SUFFIXES, check_exists, format_of, read_text
     from inkshield.core.data.limits import MAX_CELL_CHARACTERS
 
@@ -130,13 +131,15 @@ def _read(files: Sequence[Path], column: str | None) -> Iterator[tuple[str, str]
             yield str(path), text
             continue
         # A log may hold empty replies.
-        records = load_records(path, [replace(TEXT, required=False)], columns)
+        records = load_records(path, [replace(TEXT, required=False), ID], columns)
         if not any(record.get(TEXT.name) for record in records):
             raise DataError(
                 f"Found no text in {path}. If it is a table, name the text's header with --column."
             )
         for record in records:
-            yield f"{path}:{record.id}" if len(files) > 1 else record.id, record.get(TEXT.name, "")
+            name = f"{path}:{record.id}" if len(files) > 1 else record.id
+            # A row with no id of its own gets a hash, by which no one could find it.
+            yield name if record.get(ID.name) else record.where, record.get(TEXT.name, "")
 
 
 def _verdict(

@@ -50,7 +50,7 @@ def init(
             continue
         print(f"Wrote {write_whole(path, text)}")
         if path == workflow and source is None:
-            print(f"The workflow cannot run yet, as this copy did not come from a git URL. {_NO_SOURCE}")
+            print(f"The workflow cannot run yet, as this copy is not from a remote git URL. {_NO_SOURCE}")
     print("Run it with: pytest --inkshield")
     if not paper:
         print("Then save a baseline for CI, and commit it: pytest --inkshield-save=inkshield-baseline.json")
