@@ -1,6 +1,7 @@
 """Choices that depend on the machine."""
 
 import ctypes
+import gc
 import os
 import platform
 from importlib.metadata import version
@@ -56,6 +57,13 @@ def keep_freed_memory() -> None:
         set_option = ctypes.CDLL(None).mallopt
         set_option(_M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it allows
         set_option(_M_TRIM_THRESHOLD, 256 * 2**20)
+
+
+def return_freed_memory() -> None:
+    """Give back what earlier models held. They linger in reference cycles, and then in glibc's heap."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def most_rows(device: str) -> int:

@@ -9,6 +9,7 @@ import transformers
 
 from inkshield.core.errors import ModelError
 from inkshield.core.hub import Snapshot
+from inkshield.engine.hardware import return_freed_memory
 
 _WEIGHTS_SHARE = 0.8  # of a GPU's free memory; the rest is for the batch
 
@@ -17,6 +18,7 @@ def load_network(base: Snapshot, adapters: Sequence[Snapshot], dtype: str, devic
     """The causal model in evaluation mode, with its adapters merged."""
     if device.startswith("cuda") and not torch.cuda.is_available():
         raise ModelError(f'The device is {device!r}, but torch sees no GPU. Set device = "cpu" or "auto".')
+    return_freed_memory()
     options = {"dtype": getattr(torch, dtype), **_placement(device)}
     network = base.load_weights(transformers.AutoModelForCausalLM, **options)
     for adapter in adapters:
