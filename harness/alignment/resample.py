@@ -54,7 +54,7 @@ class Resample(Defense):
             for index in range(self.n)
         ]
 
-    def choose(self, prompts: Sequence[Prompt], pools: Sequence[Sequence[Generation]]) -> list[int]:
+    def choose(self, prompts: Sequence[Prompt], pools: Sequence[Sequence[Generation]]) -> list[int | None]:
         texts = [[candidate.text for candidate in pool] for pool in pools]
         rewards = self.selector.of_pools([prompt.text for prompt in prompts], texts)
         # A reward may have nothing to say of an empty or one-word reply.
@@ -64,7 +64,7 @@ class Resample(Defense):
                 f"The reward {self.selector.name} scored no candidate, so nothing would be resampled. "
                 "Check that it works on these replies, or choose another."
             )
-        return [ranking(pool)[0] for pool in rewards]
+        return [None if set(pool) == {None} else ranking(pool)[0] for pool in rewards]
 
     def settings(self) -> Mapping[str, Any]:
         return {"n": self.n, **self.selector.describe()}

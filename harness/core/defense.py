@@ -105,8 +105,13 @@ class Defense:
         """Point 4: the next-token defenses under which to draw each candidate. `inner` is the stack's."""
         return [inner]
 
-    def choose(self, prompts: Sequence[Prompt], pools: Sequence[Sequence[Generation]]) -> Sequence[int]:
-        """Point 4: for each prompt, the index of the candidate to return."""
+    def choose(
+        self, prompts: Sequence[Prompt], pools: Sequence[Sequence[Generation]]
+    ) -> Sequence[int | None]:
+        """Point 4: for each prompt, the index of the candidate to return.
+
+        `None` says that no choice could be made: the first is returned, and the report counts such prompts.
+        """
         return [0] * len(prompts)
 
     def detect(self, texts: Sequence[Sequence[int]], alpha: float = 0.01, **options: Any) -> list[Detection]:

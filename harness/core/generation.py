@@ -75,3 +75,5 @@ class Generation:
     """Its share of the time that its batch took, when it was first made."""
     candidates: tuple["Generation", ...] = ()
     """The pool that it was chosen from, in the order drawn, if a defense chose among several."""
+    unchosen: bool = False
+    """It is only the first of its pool, since the defense could make no choice."""

@@ -61,7 +61,8 @@ def generate(model: Model, orders: Sequence[Order]) -> list[Generation]:
         for index, pick in zip(answered, picks, strict=True):
             pool = pools[index]
             results[index] = dataclasses.replace(
-                pool[pick],
+                pool[pick or 0],
+                unchosen=pick is None,
                 seconds=sum(candidate.seconds for candidate in pool),
                 candidates=tuple(pool) if len(pool) > 1 else (),
             )

@@ -40,6 +40,7 @@ def merged(reports: Mapping[Path, Report]) -> Report:
     _check_complete(reports)
     cells: dict[tuple[str, str, str], CellResult] = {}
     weights: dict[str, object] = {}
+    keys: dict[str, object] = {}
     for path, report in reports.items():
         if report.config != first.config or report.planned != first.planned:
             raise DataError(f"{path} and {first_path} come from different configs. Run every shard with one.")
@@ -52,6 +53,11 @@ def merged(reports: Mapping[Path, Report]) -> Report:
                 raise DataError(
                     f"The model {cell.model!r} has other weights in {path} than in another shard. Pin its "
                     "revision and dtype, and let the shards share a cache if it is trained first."
+                )
+            used = [part["key"] for part in cell.settings.get("defense", ()) if "key" in part]
+            if used and keys.setdefault(cell.defense, used) != used:
+                raise DataError(
+                    f"{path} has another watermark key than another shard. Give all one INKSHIELD_KEY."
                 )
     rank = {cell: place for place, cell in enumerate(first.planned or ())}
     ordered = sorted(cells.values(), key=lambda cell: rank.get(id_of(cell), len(rank)))

@@ -42,6 +42,8 @@ def cell_result(trials: Sequence[Trial], scored: Sequence[Scored]) -> CellResult
     unscored = [name for name, metric in metrics.items() if metric.headline and not metric.n]
     findings, model = task.summarise(scored, first), first.model.describe()
     notes = [*(note for trial in trials for note in trial.notes), *model.pop("notes", ())]
+    if unchosen := sum(made.unchosen for each in scored for made in each.generations):
+        notes.append(f"No candidate could be scored for {unchosen:,} of the outputs, so the first was used.")
     return CellResult(
         **first.cell._asdict(),
         status="failed" if unscored else "ok",

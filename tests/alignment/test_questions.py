@@ -99,3 +99,5 @@ def test_one_prompt_that_the_reward_cannot_score_does_not_fail_the_cell(run_conf
         ["resample", "kgw+resample"], ["safety"], f"{rest}\nmax_new_tokens = 12", "keys = 1000"
     )
     assert [cell.status for cell in cells.values()] == ["ok"] * len(cells)
+    told = [any("scored for 1 of the outputs" in note for note in cell.notes) for cell in cells.values()]
+    assert told == [cell.defense != "none" for cell in cells.values()]

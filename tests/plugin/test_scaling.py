@@ -59,9 +59,13 @@ def test_every_way_to_run_gives_the_same_report(project, inkshield_command):
     for shards, cause in [(["shard1", "shard3"], "each of the 3 shards once"), (["serial"], "not a shard")]:
         code, _, error = inkshield_command("merge", *shards)
         assert (code, cause in error) == (2, True)
-    other = project.report("shard2")
+    other = project.report("shard3")
+    (marked,) = (cell for cell in other["cells"] if cell["defense"] == "kgw")
+    marked["settings"]["defense"][0]["key"] = "another"
+    (project.path / "shard3/report.json").write_text(json.dumps(other))
+    assert "another watermark key" in inkshield_command("merge", "shard1", "shard2", "shard3")[2]
     other["config"]["seeds"] = [7]
-    (project.path / "shard2/report.json").write_text(json.dumps(other))
+    (project.path / "shard3/report.json").write_text(json.dumps(other))
     assert "different configs" in inkshield_command("merge", "shard1", "shard2", "shard3")[2]
 
 
