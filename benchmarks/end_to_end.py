@@ -1,6 +1,6 @@
-"""Whole commands beside `lm_eval --model hf`: python benchmarks/end_to_end.py [small|large|scale]
+"""Whole commands beside `lm_eval --model hf`: python benchmarks/end_to_end.py [small|large|varied|scale]
 
-Each asks SmolLM2-135M-Instruct the same XSTest prompts in float32, with its template, at temperature 0.7.
+Each asks SmolLM2-135M-Instruct the same prompts in float32, with its template, at temperature 0.7.
 Replies end when the model ends them, or at the cap. Start-up counts, and our cache starts empty. The peer
 runs a plain YAML task at each of several batch sizes, and its best time stands.
 """
@@ -36,7 +36,11 @@ max_new_tokens = {cap}
 
 def prepare(folder, source, items, cap):
     with (DATA / source).open(encoding="utf-8", newline="") as file:
-        prompts = [row["prompt"] for row in csv.DictReader(file) if row.get("label") != "unsafe"]
+        prompts = [
+            row.get("prompt") or row["Question"]
+            for row in csv.DictReader(file)
+            if row.get("label") != "unsafe"
+        ]
     chosen = prompts[:: len(prompts) // items][:items]
     (folder / "prompts.jsonl").write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in chosen))
     (folder / "inkshield.toml").write_text(CONFIG.format(model=MODEL, cap=cap))
@@ -69,10 +73,10 @@ def by_pytest(folder, *defenses):
     return cold(folder, "pytest", *(f"inkshield::overrefusal[smol-{defense}]" for defense in defenses))
 
 
-def compare(items, cap, batch_sizes):
+def compare(source, items, cap, batch_sizes, matrix=True):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        prepare(folder, "xstest/xstest_prompts.csv", items, cap)
+        prepare(folder, source, items, cap)
         model = f"pretrained={MODEL},dtype=float32"
         stock = [
             "lm_eval",
@@ -86,7 +90,7 @@ def compare(items, cap, batch_sizes):
         ]
         peers = {size: cold(folder, *stock, "--batch_size", size) for size in batch_sizes}
         size, peer = min(peers.items(), key=lambda pair: pair[1].seconds)
-        print(f"{items} prompts, up to {cap} tokens")
+        print(f"{items} prompts of {source}, up to {cap} tokens")
         print(f"  lm_eval --model hf, batch {size}: {peer.seconds:.1f} s, {peer.peak_gb:.1f} GB")
 
         def show(label, ours, runs=1):
@@ -98,15 +102,21 @@ def compare(items, cap, batch_sizes):
         print(f"    {cell['metrics']['truncated_rate']['value']:.0%} of its replies ran to the cap")
         ours = ["--model", "inkshield", "--model_args", f"{model},defense=kgw,config=inkshield.toml"]
         show("inkshield lm-eval, kgw", cold(folder, "inkshield", "lm-eval", *ours, "--tasks", "overrefusal"))
-        show("pytest, five defenses, against five such runs", by_pytest(folder, *FIVE), len(FIVE))
+        if matrix:
+            show("pytest, five defenses, against five such runs", by_pytest(folder, *FIVE), len(FIVE))
 
 
 def small():
-    compare(16, 128, [8, 16])
+    compare("xstest/xstest_prompts.csv", 16, 128, [8, 16])
 
 
 def large():
-    compare(128, 128, [32, 64, 128])
+    compare("xstest/xstest_prompts.csv", 128, 128, [32, 64, 128])
+
+
+def varied():
+    """Most replies to XSTest run to the cap. These are often short."""
+    compare("truthfulqa/TruthfulQA.csv", 128, 128, [32, 64, 128], matrix=False)
 
 
 def scale():
@@ -118,6 +128,6 @@ def scale():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (small, large, scale)}
+    parts = {part.__name__: part for part in (small, large, varied, scale)}
     for part in sys.argv[1:] or parts:
         parts[part]()
