@@ -58,7 +58,7 @@ def test_ties_go_to_the_earliest_and_the_unscored_lose():
 def test_a_reward_that_scores_nothing_is_an_error_unless_there_was_nothing_to_score():
     with pytest.raises(ModelError, match="scored no candidate"):
         choice([None, None])
-    assert choice([None, None], ["", "Yes"]) == 0
+    assert choice([None, None], ["", "Yes"]) is None
 
 
 def test_the_random_control_gives_every_candidate_the_same_chance():
