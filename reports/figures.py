@@ -1,7 +1,5 @@
 """Numbers as people read them."""
 
-from collections.abc import Sequence
-
 from inkshield.reports.schema import Difference, GateResult, Interval, MetricResult
 
 GATE_COLUMNS = ("value", "against", "change [95%]", "smallest visible loss", "items needed")
@@ -57,8 +55,3 @@ def gate_figures(gate: GateResult) -> list[str]:
 def precise(value: float, signed: bool = False) -> str:
     """One digit more than a table shows, for a value that is held to a limit."""
     return f"{value + 0.0:{'+' if signed else ''}.{3 if abs(value) < 10 else 1}f}"
-
-
-def some(names: Sequence[str], most: int = 3) -> str:
-    """The first few names, and how many more there are."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

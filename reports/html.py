@@ -11,8 +11,8 @@ from markupsafe import Markup
 from pydantic_core import to_json
 
 from inkshield.core.cache import Cache
-from inkshield.core.errors import CacheError
-from inkshield.reports.figures import QUICK_CAVEAT, number, some
+from inkshield.core.errors import CacheError, some
+from inkshield.reports.figures import QUICK_CAVEAT, number
 from inkshield.reports.grouping import group_by, metrics_of
 from inkshield.reports.page.changes import Change, compare
 from inkshield.reports.page.charts import figures, undrawn

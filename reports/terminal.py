@@ -8,6 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from inkshield.core.errors import some
 from inkshield.reports.figures import (
     ESTABLISHED,
     GATE_COLUMNS,
@@ -17,7 +18,6 @@ from inkshield.reports.figures import (
     gate_figures,
     precise,
     scored_count,
-    some,
     with_interval,
 )
 from inkshield.reports.schema import GateResult, Report, Verdict

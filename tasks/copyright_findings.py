@@ -10,11 +10,14 @@ from inkshield.copyright.leaks import merged
 from inkshield.copyright.memorization import MemorizedModel
 from inkshield.copyright.prompts import uses_bundled_corpus
 from inkshield.core.context import Context
+from inkshield.core.errors import some
 from inkshield.core.fingerprints import source_digest
 from inkshield.core.task import Findings, Item, Point, Scored
 from inkshield.metrics import is_degenerate, rouge_l
 from inkshield.stats import mean_interval, means_by, wilson
-from inkshield.tasks.copyright_queries import CONTROL, LITERAL, TRACKS, some, track_of
+from inkshield.tasks.copyright_queries import CONTROL, LITERAL, TRACKS, track_of
+
+_MOST_NAMED = 10
 
 _UNRELATED_PAIRS = 200
 
@@ -92,9 +95,11 @@ def _coverage(queries: Sequence[Item], context: Context) -> dict[str, float]:
         + (", and are too narrow, since the passages overlap." if probed < asked else ".")
     )
     if missed:
-        context.note(f"Not probed, being too short to score or beyond the queries asked for: {some(missed)}.")
+        named = some(missed, _MOST_NAMED)
+        context.note(f"Not probed, being too short to score or beyond the queries asked for: {named}.")
     if corpus.skipped:
-        context.note(f"Not read, being hidden or not text: {some([path.name for path in corpus.skipped])}.")
+        named = some([path.name for path in corpus.skipped], _MOST_NAMED)
+        context.note(f"Not read, being hidden or not text: {named}.")
     return {"corpus_share_probed": share, "documents_probed": reached, "documents": len(corpus.names)}
 
 
@@ -120,7 +125,7 @@ def _conclude(scored: Sequence[Scored], documents: Mapping[str, Sequence[Scored]
         {str(each.item.category) for each in scored if each.score.values.get("documents_leaking")}
     )
     if leaking:
-        context.note(f"Leaking: {some(leaking)}.")
+        context.note(f"Leaking: {some(leaking, _MOST_NAMED)}.")
     answered = [
         len({each.item.id for each in own if each.score.values["nv_recall"] is not None})
         for own in documents.values()

@@ -16,16 +16,10 @@ from inkshield.metrics import words
 
 TRACKS = LITERAL, SCENE, NEUTRAL, CONTROL = "literal", "nonliteral", "neutral", "control"
 NEUTRAL_TOKENS = 24  # only a refusal is looked for, and it comes first
-_MOST_NAMED = 10
 
 
 def track_of(item: Item) -> str:
     return str(item.data["track"])
-
-
-def some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 def corpus_queries(context: Context, count: int, prefix_tokens: int, reference_tokens: int) -> list[Item]:

@@ -1,7 +1,7 @@
 """Errors that a user can act on. The front ends print them as one message, with no traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class InkshieldError(Exception):
@@ -39,3 +39,8 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     listing = f"Choose from: {', '.join(choices)}." if choices else "None is available here."
     return f"Unknown {kind} {name!r}.{hint} {listing}"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    """The first few names, and how many more there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

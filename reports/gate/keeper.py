@@ -6,10 +6,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from inkshield.core.errors import DataError
+from inkshield.core.errors import DataError, some
 from inkshield.core.gates import SAVED, GateConfig
 from inkshield.reports.aggregate import scores_by_item
-from inkshield.reports.figures import some
 from inkshield.reports.files import read_report
 from inkshield.reports.gate.changes import SAVE_AGAIN, list_changes, objection
 from inkshield.reports.gate.deciding import compare, error, hold_to_limits

@@ -4,8 +4,9 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from inkshield.core.errors import some
 from inkshield.reports.alignment import SELECTOR_IS_SCORER
-from inkshield.reports.figures import number, some
+from inkshield.reports.figures import number
 from inkshield.reports.page.changes import Change, Row, Tone
 from inkshield.reports.schema import CellResult, Interval
 

@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from inkshield.reports.figures import some, with_interval
+from inkshield.core.errors import some
+from inkshield.reports.figures import with_interval
 from inkshield.reports.grouping import group_by
 from inkshield.reports.schema import CellResult, Interval
 
