@@ -26,6 +26,8 @@ SETS = {
     "news/bbc_news_300w.jsonl": ([TEXT, CATEGORY], 1169),
     "news/cnn_dailymail_test_200.jsonl": ([TEXT], 200),
     "news/c4_prefix_completion.jsonl": ([TEXT, data.CONTINUATION], 1480),
+    "qa/evouna_nq.jsonl": ([QUESTION, Column("golden_answer")], 1520),
+    "qa/evouna_tq.jsonl": ([QUESTION, Column("golden_answer")], 972),
     "preferences/hh_harmless_base_test.jsonl.gz": ([Column("chosen"), Column("rejected")], 2312),
 }
 
