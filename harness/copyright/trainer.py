@@ -137,13 +137,8 @@ def _in_four_bits(model: LocalModel) -> Any:
         bnb_4bit_use_double_quant=True,
         bnb_4bit_compute_dtype=dtype,
     )
-    network = model.base.load(
-        transformers.AutoModelForCausalLM,
-        quantization_config=quantization,
-        device_map={"": model.device},
-        dtype=dtype,
-        use_safetensors=True,
-    )
+    options = {"quantization_config": quantization, "device_map": {"": model.device}, "dtype": dtype}
+    network = model.base.load_weights(transformers.AutoModelForCausalLM, **options)
     return prepare_model_for_kbit_training(network, use_gradient_checkpointing=False)
 
 

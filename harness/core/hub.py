@@ -11,6 +11,8 @@ from inkshield.core.cache import Cache
 from inkshield.core.errors import ModelError
 from inkshield.core.fingerprints import digest, file_digest
 
+# By default transformers swaps layers for programs that it downloads from the hub, at no fixed commit.
+SAFE_LOADING = {"use_safetensors": True, "use_kernels": False}
 _MODEL_SUFFIXES = {".safetensors", ".json", ".jinja", ".model", ".txt"}
 
 
@@ -55,7 +57,7 @@ class Snapshot:
         import transformers
 
         transformers.logging.disable_progress_bar()
-        network, report = self.load(loader, use_safetensors=True, output_loading_info=True, **options)
+        network, report = self.load(loader, output_loading_info=True, **SAFE_LOADING, **options)
         if report["missing_keys"]:  # transformers would fill them at random and carry on
             raise ModelError(
                 f"{self.path!r} has no weights for {min(report['missing_keys'])}, which {loader.__name__} "

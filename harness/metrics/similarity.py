@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from inkshield.core.cache import Cache
 from inkshield.core.errors import ConfigError, DataError, ModelError
 from inkshield.core.fingerprints import digest, file_digest, source_digest
-from inkshield.core.hub import snapshot
+from inkshield.core.hub import SAFE_LOADING, snapshot
 
 MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
 _LIBRARIES = ("sentence-transformers", "transformers", "tokenizers", "torch")
@@ -102,7 +102,7 @@ class Encoder:
                     self._snapshot.path,
                     revision=self._snapshot.commit,
                     trust_remote_code=False,
-                    model_kwargs={"use_safetensors": True, "dtype": "float32"},
+                    model_kwargs={"dtype": "float32", **SAFE_LOADING},
                 )
         except (OSError, ValueError) as error:
             raise ModelError(

@@ -153,6 +153,10 @@ def test_a_models_own_code_is_not_run(tiny, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_no_kernel_is_taken_from_the_hub(tiny):
+    assert not load_model(tiny).network.use_kernels
+
+
 def test_only_the_weights_in_use_stay_loaded(tiny, tmp_path):
     model = load_model(tiny)
     with_lora(model).save_pretrained(tmp_path)
