@@ -1,7 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
-BUILT := build/installed
 
 .PHONY: eval test lint browser bench
 
@@ -11,14 +10,12 @@ eval: $(VENV)/.installed
 test: lint browser
 	$(BIN)/pytest tests $(ARGS)
 
-# Four folders install as one package, which mypy and import-linter can follow only in an installed tree.
+# Four folders install as one package. .links shows them so to tools that do not run the installer.
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build
-	$(BIN)/pip install --quiet --no-deps --target $(BUILT) .
-	cd $(BUILT) && $(BIN)/mypy --config-file $(CURDIR)/pyproject.toml --cache-dir $(CURDIR)/.mypy_cache -p inkshield
-	cd $(BUILT) && $(BIN)/lint-imports --no-cache $(CURDIR)/pyproject.toml
+	cd .links && $(BIN)/mypy --config-file ../pyproject.toml --cache-dir ../.mypy_cache -p inkshield
+	cd .links && $(BIN)/lint-imports --no-cache ../pyproject.toml
 
 # The tests of the page drive Chromium: the system's where that can be had, else Playwright's own.
 browser: $(VENV)/.installed
