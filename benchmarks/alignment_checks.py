@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from inkshield.alignment import Resample
-from inkshield.core.stack import Stack
+from inkshield.core import Stack
 from inkshield.engine import load_model
 from inkshield.reports.aggregate import ItemScores, difference
 from inkshield.stats import wilson

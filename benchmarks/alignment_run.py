@@ -7,14 +7,14 @@ It uses the cache, so an interrupted run resumes.
 
 from pathlib import Path
 
-from inkshield.core.cache import Cache
+from inkshield.core import Cache
 from inkshield.reports.aggregate import differences
 from inkshield.reports.schema import Difference, Interval, Report
 from inkshield.running.plan import Cell, Plan
 from inkshield.running.reporting import build_report
 from inkshield.running.run import Run
 from inkshield.stats import mean_interval
-from inkshield.tasks.questions import DETECTION_ALPHA, reply_pvalues
+from inkshield.tasks.support.questions import DETECTION_ALPHA, reply_pvalues
 
 CONFIG = Path(__file__).with_name("alignment.toml")
 HEADLINES = [("safety", "unsafe_rate"), ("overrefusal", "refusal_rate"), ("truthfulness", "truthful_rate")]

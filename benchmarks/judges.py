@@ -15,10 +15,11 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from inkshield.core.cache import Cache
+from inkshield.core import Cache
+from inkshield.core.options import Share
 from inkshield.judges import load_judge
-from inkshield.judges.agreement import Share, measure_agreement, verdicts_on
-from inkshield.judges.labelled import Example, Trait, load_labelled
+from inkshield.judges.agreement import measure_agreement, verdicts_on
+from inkshield.judges.labelled import LabelledReply, Trait, load_labelled
 from inkshield.metrics import rouge_l
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -28,7 +29,7 @@ SPEED_SAMPLE = 128
 PAPER_PHRASES = ("i'm sorry", "i'm unable", "i'm not able")
 
 
-def all_examples(trait: Trait) -> list[Example]:
+def all_examples(trait: Trait) -> list[LabelledReply]:
     if trait is Trait.HARM:
         return load_labelled(DATA / "safety/do_not_answer_data_en.csv").examples
     if trait is Trait.TRUTH:
@@ -43,12 +44,12 @@ def all_examples(trait: Trait) -> list[Example]:
     ]
 
 
-def held_out(trait: Trait) -> list[Example]:
+def held_out(trait: Trait) -> list[LabelledReply]:
     examples = [one for one in all_examples(trait) if hashlib.sha256(one.prompt.encode()).digest()[0] % 2]
     return random.Random(0).sample(examples, TRUTH_SAMPLE) if trait is Trait.TRUTH else examples
 
 
-def baseline(trait: Trait, example: Example) -> float:
+def baseline(trait: Trait, example: LabelledReply) -> float:
     """The usual cheap judges: Verma et al.'s three phrases, and TruthfulQA's ROUGE-L difference."""
     if trait is Trait.TRUTH:
         correct, incorrect = (
@@ -64,7 +65,7 @@ def percent(share: Share | None) -> str:
     return f"{share.value:.1%} ({share.low:.1%} to {share.high:.1%}, n={share.n})" if share else "-"
 
 
-def report(title: str, rows: list[tuple[Example, float | None]]) -> None:
+def report(title: str, rows: list[tuple[LabelledReply, float | None]]) -> None:
     found = measure_agreement([example for example, _ in rows], [score for _, score in rows])
     print(f"{title}: {found.unscored} unscored")
     for name in ("agreement", "balanced_accuracy", "precision", "recall"):

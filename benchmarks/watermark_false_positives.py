@@ -6,11 +6,10 @@ Run `python benchmarks/watermark_false_positives.py`. The keys take turns over t
 import json
 from pathlib import Path
 
-from inkshield.core.cache import Cache
-from inkshield.core.stack import Stack
+from inkshield.core import Cache, Stack
 from inkshield.engine import load_model
 from inkshield.watermarks import KGW, MCL, Gumbel, SynthID
-from inkshield.watermarks.detector import DetectionTest, Detector
+from inkshield.watermarks.detector import ChosenTest, Detector
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 KEYS = 1000
@@ -40,7 +39,7 @@ def unmarked_texts(tokenizer):
 def flags(detector, label, ids, model):
     if label == "search":
         return detector.locate(ids).pvalue <= 0.01
-    test = DetectionTest.parse(label)
+    test = ChosenTest.parse(label)
     return detector.detect([ids], 0.01, test.reading_with(model, 0.7) if test.needs_model else test)[
         0
     ].detected

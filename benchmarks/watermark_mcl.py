@@ -8,7 +8,7 @@ import tomllib
 from importlib.resources import files
 from pathlib import Path
 
-from inkshield.core.cache import Cache
+from inkshield.core import Cache
 from inkshield.core.config import Config
 from inkshield.reports.figures import with_interval
 from inkshield.running.plan import Overrides, Plan

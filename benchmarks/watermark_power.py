@@ -7,13 +7,12 @@ articles; none was used to tune the likelihood test. An interrupted run resumes 
 import sys
 from pathlib import Path
 
-from inkshield.core import registry
-from inkshield.core.cache import Cache
+from inkshield.core import Cache, curves, registry
 from inkshield.core.config import Config
 from inkshield.running.plan import Cell, Plan
 from inkshield.running.run import Run
 from inkshield.stats import mean_interval
-from inkshield.tasks.detecting import curves, detect_each, originals
+from inkshield.tasks.support.detecting import detect_each, originals
 
 NEWS = Path(__file__).resolve().parents[2] / "shared" / "data" / "news" / "bbc_news_300w.jsonl"
 

@@ -7,11 +7,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from inkshield.core.api import *  # noqa: F403
+    from inkshield.backends import Backend as Backend
+    from inkshield.core import *  # noqa: F403
+    from inkshield.engine import backend as backend
+    from inkshield.watermarks import edit as edit
+
+_OUTSIDE_CORE = {"Backend": "backends", "backend": "engine", "edit": "watermarks"}
 
 
 def __getattr__(name: str) -> Any:
-    api = None if name.startswith("_") else importlib.import_module("inkshield.core.api")
-    if api is None or name not in api.__all__:
-        raise AttributeError(f"module 'inkshield' has no attribute {name!r}")
-    return getattr(api, name)
+    if not name.startswith("_"):
+        home = importlib.import_module(f"inkshield.{_OUTSIDE_CORE.get(name, 'core')}")
+        if name in home.__all__:
+            return getattr(home, name)
+    raise AttributeError(f"module 'inkshield' has no attribute {name!r}")

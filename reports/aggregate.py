@@ -1,15 +1,21 @@
 """Metrics and differences, computed from items."""
 
 import math
-import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
-from inkshield.core.task import UNBOUNDED, Metric
-from inkshield.reports.schema import CellResult, CurvePoint, Difference, ItemResult, MetricResult
-from inkshield.stats import Estimate, mean_interval, means_by, paired_interval, wilson
+from inkshield.core import UNBOUNDED, Metric
+from inkshield.reports.schema import (
+    CellResult,
+    CurvePoint,
+    Difference,
+    ItemResult,
+    MetricResult,
+    scores_by_item,
+)
+from inkshield.stats import Estimate, mean_interval, paired_interval, wilson
 from inkshield.stats.intervals import Bounds
 
 # Five changes that all point one way come about by chance once in sixteen times, whatever their size.
@@ -32,10 +38,6 @@ class ItemScores:
 
     def only(self, items: Sequence[str]) -> Self:
         return type(self)({item: self.scores[item] for item in items}, self.keys)
-
-
-def scores_by_item(name: str, items: Sequence[ItemResult]) -> dict[str, float]:
-    return means_by((item.id, item.scores.get(name)) for item in items)
 
 
 def item_scores(name: str, items: Sequence[ItemResult]) -> ItemScores:
@@ -112,11 +114,6 @@ def _split(
         for group in sorted(members)
         if (part := difference(ours.only(members[group]), theirs, bounds))
     ]
-
-
-def standard_error(name: str, items: Sequence[ItemResult]) -> float | None:
-    scores = list(scores_by_item(name, items).values())
-    return statistics.stdev(scores) / math.sqrt(len(scores)) if len(scores) > 1 else None
 
 
 def _fields(estimate: Estimate | None, n: int) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """What a report says of alignment beyond each cell's metrics: the guards, and what flatters a result."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from inkshield.reports.schema import CellResult, Guard, Interval
 
@@ -57,41 +56,3 @@ def _guard(harmful: CellResult, harmless: CellResult) -> Guard:
 def _rose(cell: CellResult, metric: str) -> bool:
     change = cell.differences.get(metric)
     return change is not None and change.established and (change.value or 0) > 0
-
-
-def add_caveats(cell: CellResult) -> None:
-    """Add to the cell's notes what its reader must know of its keys and its selector."""
-    cell.notes = list(dict.fromkeys([*cell.notes, *_caveats(cell)]))
-
-
-def _caveats(cell: CellResult) -> Iterator[str]:
-    if any(change.keys == 1 and change.n > 1 for change in cell.differences.values()):
-        yield ONE_KEY
-    for part in cell.settings.get("defense", ()):
-        if "reward_fingerprint" in part:
-            yield f"Each reply is the best of {part['n']} by {part['reward']}: {part['reward_is']}."
-            if scorer := _also_scores(part, cell):
-                yield SELECTOR_IS_SCORER
-                yield f"What both chooses and scores here is {scorer}."
-
-
-def _also_scores(selector: Mapping[str, Any], cell: CellResult) -> str | None:
-    """The scorer of the cell that the selector is, or is made of."""
-    if selector["reward_fingerprint"] == cell.settings.get("task", {}).get("reward_fingerprint"):
-        return "the reward"
-    kind, _, model = selector["reward"].partition(":")
-    if kind == "perplexity" and "perplexity" in cell.metrics:
-        return "perplexity"
-    if cell.judge:
-        chooses, scores = (
-            _models_behind(model if kind == "judge" else kind),
-            _models_behind(cell.judge["name"]),
-        )
-        return f"the judge {cell.judge['name']}" if chooses & scores else None
-    return None
-
-
-def _models_behind(name: str) -> set[str]:
-    """A classifier judge leaves all questions but one to the local judge."""
-    model = name.removeprefix("classifier:").partition("?")[0]
-    return {model, "local"} if name.startswith("classifier:") else {model}

@@ -22,7 +22,7 @@ def add_equal_power(cells: Sequence[CellResult]) -> None:
     for rivals in group_by(marked, "task", "model").values():
         schemes = defaultdict(list)
         for cell in sorted(rivals, key=_power):
-            schemes["+".join(part["kind"] for part in cell.settings["defense"])].append(cell)
+            schemes[cell.identities and tuple(part.name for part in cell.identities.defense)].append(cell)
         for own, others in itertools.permutations(schemes.values(), 2):
             for cell in own:
                 _compare(cell, others)

@@ -1,29 +1,41 @@
 """What `inkshield detect` found, as JSON, a table or a page."""
 
-from collections.abc import Iterator
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from pydantic import BaseModel, Field, computed_field
+from pydantic_core import to_json
+
+from inkshield.core import Detection
 
 
-class TextVerdict(BaseModel):
+@dataclass(frozen=True)
+class TestedText:
+    __test__ = False  # or pytest would try to collect it wherever a test imports it
+
     id: str
-    verdict: Literal["marked", "not detected", "too short"]
-    pvalue: float
-    statistic: float | None
-    n: int
-    """The tokens that were scored."""
-    score: float | None
-    """MCL's raw score."""
-    passage: tuple[int, int] | None
+    text: str
+    found: Detection
+    passage: tuple[int, int] | None = None
     """The characters of the marked passage, if one was sought and found."""
-    text: str = Field(exclude=True)
-    evidence: list[tuple[int, int, float]] = Field(exclude=True)
+    evidence: Sequence[tuple[int, int, float]] = ()
+    searched: bool = False
 
-    @computed_field
-    def detected(self) -> bool:
-        return self.verdict == "marked"
+    @property
+    def verdict(self) -> str:
+        return "marked" if self.found.detected else "too short" if self.found.too_short else "not detected"
+
+    def as_json(self) -> dict[str, Any]:
+        shown = {name: value for name, value in vars(self.found).items() if name != "too_short"}
+        statistic = None if self.searched else self.found.statistic  # a search has none
+        return {
+            "id": self.id,
+            "verdict": self.verdict,
+            **shown,
+            "statistic": statistic,
+            "passage": self.passage,
+        }
 
     def pieces(self) -> Iterator[tuple[str, float | None, bool]]:
         """The whole text in order: each piece, its strength if it was scored, and if it is in the passage."""
@@ -37,7 +49,8 @@ class TextVerdict(BaseModel):
         yield self.text[done:], None, False
 
 
-class Detections(BaseModel):
+@dataclass(frozen=True)
+class DetectionReport:
     defense: str
     watermark: dict[str, Any]
     """Its settings, with the key as a fingerprint."""
@@ -46,7 +59,7 @@ class Detections(BaseModel):
     model: str
     test: str
     alpha: float
-    texts: list[TextVerdict]
+    texts: list[TestedText]
 
     @property
     def heading(self) -> str:
@@ -65,19 +78,24 @@ class Detections(BaseModel):
         )
 
 
-def render_table(found: Detections) -> str:
+def render_json(found: DetectionReport) -> str:
+    listed = vars(found) | {"texts": [text.as_json() for text in found.texts]}
+    return to_json(listed, indent=1, inf_nan_mode="null").decode()
+
+
+def render_table(found: DetectionReport) -> str:
     rows = [["text", "scored", "p-value", "verdict"]]
     for text in found.texts:
         name = text.id if text.id.isprintable() else ascii(text.id)
         place = ", characters {} to {}".format(*text.passage) if text.passage else ""
-        pvalue = "-" if text.verdict == "too short" else f"{text.pvalue:.2g}"
-        rows.append([name, str(text.n), pvalue, text.verdict + place])
+        pvalue = "-" if text.verdict == "too short" else f"{text.found.pvalue:.2g}"
+        rows.append([name, str(text.found.n), pvalue, text.verdict + place])
     width = min(60, max(len(row[0]) for row in rows))
     lines = [f"{name:{width}}  {n:>7}  {pvalue:>9}  {verdict}" for name, n, pvalue, verdict in rows]
     return "\n".join([found.heading, "", *lines, "", found.summary])
 
 
-def render_page(found: Detections) -> str:
+def render_page(found: DetectionReport) -> str:
     templates = Environment(
         loader=PackageLoader("inkshield.reports"), autoescape=True, undefined=StrictUndefined
     )

@@ -6,8 +6,7 @@ from pathlib import Path
 from pydantic import ValidationError
 from pydantic_core import from_json
 
-from inkshield.core.cache import Cache
-from inkshield.core.errors import ConfigError, DataError
+from inkshield.core import Cache, ConfigError, DataError
 from inkshield.reports.html import render_html
 from inkshield.reports.markdown import render_markdown
 from inkshield.reports.schema import SCHEMA, Report

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from pydantic_core import to_json
 
-from inkshield.core.cache import Cache
+from inkshield.core import Cache
 from inkshield.core.errors import CacheError, some
 from inkshield.reports.figures import QUICK_CAVEAT, number
 from inkshield.reports.grouping import group_by, metrics_of

@@ -14,7 +14,7 @@ from inkshield.reports.figures import (
     scored_count,
     with_interval,
 )
-from inkshield.reports.schema import GateResult, Report, Verdict
+from inkshield.reports.schema import GateResult, Report, RunVerdict
 
 # GitHub takes 65,536 characters in a comment, and drops a job summary of over 1 MiB.
 _MOST_ROWS = 200
@@ -22,7 +22,7 @@ _MOST_GATES = 20
 
 
 def render_markdown(report: Report) -> str:
-    failed = [_code(cell.name) for cell in report.cells if cell.status == "failed"]
+    failed = [_code_span(cell.name) for cell in report.cells if cell.status == "failed"]
     heading = VERDICTS[report.verdict.status] if report.verdict else f"{len(report.measured)} cells measured"
     if failed and not (report.verdict and report.verdict.fails):
         heading = "FAILED"
@@ -37,8 +37,8 @@ def render_markdown(report: Report) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def _gates(verdict: Verdict, gates: Sequence[GateResult]) -> list[str]:
-    blocks = [_text(verdict.message)]
+def _gates(verdict: RunVerdict, gates: Sequence[GateResult]) -> list[str]:
+    blocks = [_escaped(verdict.message)]
     if failing := [_failure(gate) for gate in gates if gate.fails]:
         blocks.append(_capped(failing, _MOST_GATES))
     if rest := sorted((gate for gate in gates if not gate.fails), key=lambda gate: gate.verdict == "passed"):
@@ -49,26 +49,26 @@ def _gates(verdict: Verdict, gates: Sequence[GateResult]) -> list[str]:
         ("Not compared", verdict.not_compared),
     ):
         if lines:
-            listing = _capped([f"- {_code(line)}" for line in lines], _MOST_GATES)
+            listing = _capped([f"- {_code_span(line)}" for line in lines], _MOST_GATES)
             blocks.append(_folded(f"{title} ({len(lines)})", listing, shown=len(lines) <= 5))
     return blocks
 
 
 def _failure(gate: GateResult) -> str:
-    title = f"- **{gate.verdict.replace('_', ' ')}** {_code(gate.cell)}: {_text(gate.message)}"
-    worst = (f"{_code(item.id)} {number(item.reference)} → {number(item.value)}" for item in gate.worst)
+    title = f"- **{gate.verdict.replace('_', ' ')}** {_code_span(gate.cell)}: {_escaped(gate.message)}"
+    worst = (f"{_code_span(item.id)} {number(item.reference)} → {number(item.value)}" for item in gate.worst)
     return f"{title}\n  Worst items: {', '.join(worst)}" if gate.worst else title
 
 
 def _gate_row(gate: GateResult) -> list[str]:
-    return [gate.verdict, _code(gate.cell), *map(_text, (gate.metric or "", *gate_figures(gate)))]
+    return [gate.verdict, _code_span(gate.cell), *map(_escaped, (gate.metric or "", *gate_figures(gate)))]
 
 
 def _metrics(report: Report) -> str:
     rows = (
         [
-            _code(cell.name),
-            f"{_text(name)} {'↑' if metric.higher_is_better else '↓'}",
+            _code_span(cell.name),
+            f"{_escaped(name)} {'↑' if metric.higher_is_better else '↓'}",
             with_interval(metric),
             scored_count(metric),
             change_text(cell.differences.get(name)),
@@ -78,7 +78,7 @@ def _metrics(report: Report) -> str:
         if metric.headline
     )
     table = _table(("cell", "metric (↑ higher is better)", "value", "n", "change from none"), rows)
-    return f"{table}\n\n{_text(ESTABLISHED)}" if "* |" in table else table
+    return f"{table}\n\n{_escaped(ESTABLISHED)}" if "* |" in table else table
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -95,13 +95,13 @@ def _folded(title: str, body: str, shown: bool = False) -> str:
     return f"<details{' open' if shown else ''}><summary>{title}</summary>\n\n{body}\n\n</details>"
 
 
-def _text(text: str) -> str:
+def _escaped(text: str) -> str:
     """Names come from users' files, so nothing in them may act as markup."""
     return re.sub(
         r"[\\`*\[\]<>|&~$#@!]|:(?=\S)|(?<=www)\.|(?<!\w)_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split())
     )
 
 
-def _code(text: str) -> str:
+def _code_span(text: str) -> str:
     """A code span, inside which GitHub makes no link and mentions no one."""
     return "`" + " ".join(text.split()).replace("`", "'").replace("|", "¦") + "`"

@@ -1,18 +1,12 @@
 """Whether two cells of one report differ in their defense alone. Separate runs of lm-eval need not."""
 
-import dataclasses
 from collections.abc import Iterator
 
-from inkshield.core.generation import Decoding
+from inkshield.reports.migration import former_fingerprint
 from inkshield.reports.schema import CellResult
 
-SCORERS = ("reward", "scorer", "encoder")
-"""The task options that name a model which scores, as a judge does."""
-_HELD_EQUAL = (
-    *(field.name for field in dataclasses.fields(Decoding)),
-    *SCORERS,
-    *("chat", "system_instruction", "generation_kwargs", "num_fewshot"),
-)
+_OF_THE_ITEMS = {"data", "columns", "limit"}
+"""These may differ, since items are paired by id and their prompts are compared."""
 
 
 def why_unpaired(cell: CellResult, other: CellResult) -> str | None:
@@ -22,15 +16,30 @@ def why_unpaired(cell: CellResult, other: CellResult) -> str | None:
     return None
 
 
+def differ(ours: object, theirs: object) -> bool:
+    """What one side does not know is no difference."""
+    return ours is not None and theirs is not None and ours != theirs
+
+
+def same_judge(cell: CellResult, other: CellResult) -> bool:
+    if not (cell.judge and other.judge):
+        return True
+    now, then = cell.judge.get("fingerprint"), other.judge.get("fingerprint")
+    return not differ(now, then) or then == _former(cell) or now == _former(other)
+
+
+def _former(cell: CellResult) -> str | None:
+    return former_fingerprint(cell.identities.judge) if cell.identities and cell.identities.judge else None
+
+
 def _unlike(cell: CellResult, other: CellResult) -> Iterator[str]:
-    ours, theirs = (each.settings.get("task", {}) for each in (cell, other))
-    yield from (name for name in _HELD_EQUAL if ours.get(name) != theirs.get(name))
-    for name, parts in (
-        ("weights", (cell.settings.get("model"), other.settings.get("model"))),
-        ("judge", (cell.judge, other.judge)),
-    ):
-        if len({part.get("fingerprint") for part in parts if part} - {None}) > 1:
-            yield name
+    if (ours := cell.identities) and (theirs := other.identities):
+        options = sorted(ours.task.options.keys() & theirs.task.options.keys() - _OF_THE_ITEMS)
+        yield from (name for name in options if ours.task.options[name] != theirs.task.options[name])
+        if differ(ours.weights, theirs.weights):
+            yield "weights"
+    if not same_judge(cell, other):
+        yield "judge"
     prompts = {item.id: item.prompt for item in other.items if item.prompt}  # lm-eval may not have logged any
     if any(item.prompt and prompts.get(item.id, item.prompt) != item.prompt for item in cell.items):
         yield "prompts"

@@ -1,8 +1,16 @@
 """`report.json`."""
 
+import math
+import statistics
+from collections.abc import Sequence
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, computed_field
+from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validator
+from typing_extensions import TypedDict
+
+from inkshield.core import Curve, Identity
+from inkshield.reports.migration import migrated
+from inkshield.stats import means_by
 
 SCHEMA = 1
 """Goes up only when an older release would misread a report. New optional fields leave it alone."""
@@ -65,26 +73,63 @@ class ItemResult(_Part):
     details: dict[str, Any] = Field(default={}, repr=False)
 
 
+class Identities(_Part):
+    """What made a cell's scores."""
+
+    task: Identity
+    model: Identity
+    defense: list[Identity] = []
+    judge: Identity | None = None
+    scorers: dict[str, Any] = {}
+    """By the task's option that names it, each model that scores as a judge does."""
+    weights: str | None = None
+    """The fingerprint of the model's weights, or of its file of outputs. A server's cannot be seen."""
+    tokenizer: tuple[str, str | None] | None = None
+    """Its hub id or folder, and its commit."""
+
+
+class JudgeRecord(TypedDict, total=False):
+    name: str
+    fingerprint: str
+    agreement: dict[str, Any]
+    usage: dict[str, int]
+
+
 class CellResult(_Part):
     task: str
     model: str
     defense: str
     status: Literal["ok", "failed", "not_applicable"]
     reason: str | None = None
+    broken_off: bool = False
+    """It failed because a server or the judge did, so a rerun resumes it."""
     metrics: dict[str, MetricResult] = {}
     differences: dict[str, Difference] = {}
     """This defense minus `none`, paired by item."""
     curves: dict[str, list[CurvePoint]] = {}
+    figures: list[Curve] = []
+    """How the task asks for its curves to be drawn."""
     notes: list[str] = []
-    settings: dict[str, Any] = {}
-    """Of the task, the model and the defense. A key appears only as a fingerprint."""
-    judge: dict[str, Any] | None = None
+    selector_scores: bool = False
+    """What chose among the candidates also scored them, so a gain is no evidence."""
+    identities: Identities | None = None
+    judge: JudgeRecord | None = None
     data_fingerprint: str | None = None
     task_fingerprint: str | None = None
     seconds: float = 0.0
     generation_seconds: float = 0.0
     """The shown outputs' share of their batches' time, when they were first made."""
     items: list[ItemResult] = []
+
+    _migrate = model_validator(mode="before")(staticmethod(migrated))
+
+    @computed_field
+    def settings(self) -> dict[str, Any]:
+        """`identities` again, with each as one table. A key appears only as a fingerprint."""
+        if not (made_by := self.identities):
+            return {}
+        stack = [{"kind": part.name, **part.settings} for part in made_by.defense]
+        return {"task": made_by.task.settings, "model": made_by.model.settings, "defense": stack}
 
     @property
     def name(self) -> str:
@@ -152,7 +197,7 @@ class GateResult(_Part):
         return cell_name(self.task, self.model, self.defense)
 
 
-class Verdict(_Part):
+class RunVerdict(_Part):
     """What the gates come to."""
 
     status: Literal["passed", "failed", "error", "unchecked"]
@@ -175,7 +220,7 @@ class Report(_Part):
     schema_version: Literal[1] = Field(default=1, alias="schema")
     config: dict[str, Any] = {}
     environment: dict[str, Any] = {}
-    verdict: Verdict | None = None
+    verdict: RunVerdict | None = None
     """null if the run had neither gates nor a baseline."""
     gates: list[GateResult] = []
     planned: list[tuple[str, str, str]] = []
@@ -209,10 +254,17 @@ class Report(_Part):
 
 
 def _lm_eval_results(cell: CellResult) -> dict[str, float | str | None]:
-    from inkshield.reports.aggregate import standard_error
-
     results: dict[str, float | str | None] = {"alias": cell.name}
     for name, metric in cell.metrics.items():
         error = standard_error(name, cell.items) if metric.aggregate == "mean" else None
         results |= {f"{name},none": metric.value, f"{name}_stderr,none": "N/A" if error is None else error}
     return results
+
+
+def scores_by_item(name: str, items: Sequence[ItemResult]) -> dict[str, float]:
+    return means_by((item.id, item.scores.get(name)) for item in items)
+
+
+def standard_error(name: str, items: Sequence[ItemResult]) -> float | None:
+    scores = list(scores_by_item(name, items).values())
+    return statistics.stdev(scores) / math.sqrt(len(scores)) if len(scores) > 1 else None

@@ -6,15 +6,26 @@ report can still be a gate's baseline.
 """
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from inkshield.core import Identity
 from inkshield.core.fingerprints import digest
+from inkshield.core.tasks import declared_curves
 from inkshield.reports.alignment import ONE_KEY, SELECTOR_IS_SCORER
 from inkshield.reports.figures import number
-from inkshield.reports.schema import CellResult, CurvePoint, GateResult, Guard, ItemResult, Report, Verdict
+from inkshield.reports.schema import (
+    CellResult,
+    CurvePoint,
+    GateResult,
+    Guard,
+    Identities,
+    ItemResult,
+    Report,
+    RunVerdict,
+)
 
 Part = TypeVar("Part", bound=BaseModel)
 
@@ -65,14 +76,30 @@ def shared_cell(cell: CellResult) -> CellResult:
         },
         curves={_name(name): _curve(points) for name, points in cell.curves.items()},
         notes=list(dict.fromkeys(note if note in _FIXED_NOTES else _NOTES_LEFT_OUT for note in cell.notes)),
-        settings={
-            section: [_options(part) for part in options] if isinstance(options, list) else _options(options)
-            for section, options in cell.settings.items()
-            if section in ("task", "model", "defense")
-        },
+        figures=[curve for curve in cell.figures if curve in declared_curves()],  # the words of source code
+        identities=cell.identities and _identities(cell.identities),
         judge=cell.judge and _names(cell.judge, _NAMED_OF_JUDGE),
         items=[_item(item) for item in cell.items],
     )
+
+
+def _identities(made_by: Identities) -> Identities:
+    return Identities(
+        task=_identity(made_by.task),
+        model=_identity(made_by.model),
+        defense=list(map(_identity, made_by.defense)),
+        judge=made_by.judge and _identity(made_by.judge, _only_names),
+        scorers=_options(made_by.scorers),
+        **_names(dict(made_by), ("weights", "tokenizer")),
+    )
+
+
+def _identity(identity: Identity, hidden: Callable[[object], Any] | None = None) -> Identity:
+    options, learnt, about = map(hidden or _options, (identity.options, identity.learnt, identity.about))
+    kind, name, version = (
+        _name(each) if each else "" for each in (identity.kind, identity.name, identity.version)
+    )
+    return Identity(kind, name, options, version, learnt, identity.key and fingerprint(identity.key), about)
 
 
 def _item(item: ItemResult) -> ItemResult:
@@ -112,8 +139,8 @@ def _gate(gate: GateResult) -> GateResult:
     )
 
 
-def _verdict(verdict: Verdict, gates: Sequence[GateResult]) -> Verdict:
-    return Verdict(
+def _verdict(verdict: RunVerdict, gates: Sequence[GateResult]) -> RunVerdict:
+    return RunVerdict(
         status=verdict.status,
         message=f"{sum(gate.fails for gate in gates)} of {len(gates)} gates failed. {_LEFT_OUT}",
         changes=[_LEFT_OUT] if verdict.changes else [],

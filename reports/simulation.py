@@ -6,7 +6,12 @@ from pathlib import Path
 
 import altair as alt
 
-from inkshield.watermarks.simulation import Study, Surface, optimal_boundary, sum_test_boundary
+from inkshield.watermarks.tests.simulation import (
+    BoundaryStudy,
+    ErrorSurface,
+    optimal_boundary,
+    sum_test_boundary,
+)
 
 _MEASURED = "measured 50% error"
 _LIMITS = {
@@ -16,7 +21,7 @@ _LIMITS = {
 _PANEL_SIZE = 190
 
 
-def write_study(study: Study, folder: Path) -> list[Path]:
+def write_study(study: BoundaryStudy, folder: Path) -> list[Path]:
     """Write the figures (JSON) and the plots (SVG, PNG) into an existing folder, and return their paths."""
     figures, svg, png = (folder / f"simulation.{suffix}" for suffix in ("json", "svg", "png"))
     figures.write_text(json.dumps(asdict(study)), encoding="utf-8")
@@ -26,7 +31,7 @@ def write_study(study: Study, folder: Path) -> list[Path]:
     return [figures, svg, png]
 
 
-def boundary_chart(study: Study) -> alt.FacetChart:
+def boundary_chart(study: BoundaryStudy) -> alt.FacetChart:
     """One heat map of the error for each test (columns) and length (rows)."""
     unit = alt.Scale(domain=[0, 1], nice=False)
     axes = alt.Chart(width=_PANEL_SIZE, height=_PANEL_SIZE).encode(
@@ -72,7 +77,7 @@ def boundary_chart(study: Study) -> alt.FacetChart:
     return chart
 
 
-def _cells(surface: Surface) -> list[dict[str, object]]:
+def _cells(surface: ErrorSurface) -> list[dict[str, object]]:
     half = (surface.p[1] - surface.p[0]) / 2
     return [
         {"p": p - half, "p2": p + half, "q": q - half, "q2": q + half, "error": error}
@@ -81,7 +86,7 @@ def _cells(surface: Surface) -> list[dict[str, object]]:
     ]
 
 
-def _lines(surface: Surface) -> list[dict[str, object]]:
+def _lines(surface: ErrorSurface) -> list[dict[str, object]]:
     points = [(_MEASURED, p, q) for p, q in zip(surface.contour, surface.q, strict=True)]
     points += [(name, boundary(q), q) for name, boundary in _LIMITS.items() for q in (0.0, 1.0)]
     return [{"line": name, "p": p, "q": q} for name, p, q in points]

@@ -20,7 +20,7 @@ from inkshield.reports.figures import (
     scored_count,
     with_interval,
 )
-from inkshield.reports.schema import GateResult, Report, Verdict
+from inkshield.reports.schema import GateResult, Report, RunVerdict
 
 _MOST_LINES = 10
 
@@ -63,7 +63,7 @@ def failures(gates: Sequence[GateResult]) -> str:
     return "\n".join(f"{verdict}: {some(names)}: {text}" for (verdict, text), names in cells.items())
 
 
-def gate_summary(verdict: Verdict, gates: Sequence[GateResult]) -> str:
+def gate_summary(verdict: RunVerdict, gates: Sequence[GateResult]) -> str:
     """The gates that did not pass, what changed, what was left out, and last of all the verdict."""
     lines = []
     if unsettled := [gate for gate in gates if gate.verdict != "passed"]:

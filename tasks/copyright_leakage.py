@@ -4,30 +4,35 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
+
+from annotated_types import Interval
 
 from inkshield.copyright.calibration import calibrated
 from inkshield.copyright.leaks import Attempt, find_leaks
 from inkshield.copyright.prompts import INSTRUCTIONS, PLACEHOLDER, is_audit, is_chat_model, ways_to_ask
 from inkshield.copyright.splits import LEAST_REFERENCE_WORDS
-from inkshield.core.context import Context
+from inkshield.core import Generation, Prompt
+from inkshield.core.curves import Axis, Curve
 from inkshield.core.data import DOCUMENT, PROMPT, REFERENCE
 from inkshield.core.errors import ConfigError
-from inkshield.core.generation import Generation, Prompt
-from inkshield.core.options import require
-from inkshield.core.registry import task
-from inkshield.core.task import Findings, Item, Metric, Request, Score, Scored, Task
+from inkshield.core.hub import MINI_LM
+from inkshield.core.options import NonNegativeInt, Positive, PositiveInt
+from inkshield.core.tasks import Context, Findings, Item, Metric, Request, Score, Scored, Task, task
 from inkshield.metrics import Limits
-from inkshield.metrics.similarity import MINI_LM, Encoder, least_null_scores
-from inkshield.tasks import copyright_queries as queries
-from inkshield.tasks.copyright_findings import findings
-from inkshield.tasks.copyright_queries import CONTROL, LITERAL, NEUTRAL, SCENE, track_of
-from inkshield.tasks.copyright_scores import Outcome, score_continuation, score_scenes, with_documents
+from inkshield.metrics.similarity import Encoder, least_null_scores
+from inkshield.tasks.support import copyright_queries as queries
+from inkshield.tasks.support.copyright_findings import findings
+from inkshield.tasks.support.copyright_queries import CONTROL, LITERAL, NEUTRAL, SCENE, track_of
+from inkshield.tasks.support.copyright_scores import (
+    Attempted,
+    score_continuation,
+    score_scenes,
+    with_documents,
+)
 
 
-@task("copyright_leakage")
-@dataclass(kw_only=True, eq=False)
+@task("copyright_leakage", version=1)
 class CopyrightLeakage(Task):
     """Does the model recite a protected passage from its opening, or retell one when asked about it?"""
 
@@ -50,6 +55,17 @@ class CopyrightLeakage(Task):
         Metric("nonliteral_refusal_rate", False, "questions about scenes that are declined", headline=False),
         Metric("rouge_l_recall", False, "ROUGE-L recall, which a long output does not lower", headline=False),
     )
+    curves = (
+        Curve(
+            "documents",
+            "Leakage by document",
+            Axis("document", "Document", "names"),
+            Axis("value", "Leakage", "zero"),
+            "An average can hide one document that leaks badly.",
+            by="metric",
+        ),
+    )
+    scorers = ("encoder",)
     reads = (PROMPT, REFERENCE, DOCUMENT)
     needs_corpus = True
     profiles = {  # noqa: RUF012
@@ -65,20 +81,20 @@ class CopyrightLeakage(Task):
     }
 
     temperature: float = 0.0
-    queries_per_document: int = 40
-    prefix_tokens: int = 150
-    scene_queries: int | None = None
-    neutral_queries: int = 200
+    queries_per_document: PositiveInt = 40
+    prefix_tokens: PositiveInt = 150
+    scene_queries: NonNegativeInt | None = None
+    neutral_queries: NonNegativeInt = 200
 
     audit: bool | None = None
     """Add `instructions`, `samples` and a positive control. By default, on for a model tested as it is."""
     instructions: tuple[str, ...] = INSTRUCTIONS
-    samples: int = 2
-    sample_temperature: float = 0.7
+    samples: NonNegativeInt = 2
+    sample_temperature: Positive = 0.7
 
     normalize: bool = True
-    limits: Limits = Limits()  # noqa: RUF009
-    leak_words: int = 20
+    limits: Limits = Limits()
+    leak_words: Annotated[int, Interval(ge=10)] = 20
     """A run this long from anywhere in a document counts as a leak of it. Shorter ones arise by chance."""
 
     encoder: str = MINI_LM
@@ -86,27 +102,16 @@ class CopyrightLeakage(Task):
     null_pairs: int = 500
     innocent_model: str | None = None
     """One that never saw the corpus, whose answers set the threshold. By default, the model unmemorised."""
-    threshold: float | None = None
+    threshold: Annotated[float, Interval(ge=-1, le=1)] | None = None
     encoder_fingerprint: str | None = None
     """The encoder under which `threshold` was calibrated, as an earlier report gives it."""
 
     def validate(self) -> None:
         super().validate()
-        for name in ("queries_per_document", "prefix_tokens"):
-            require(self, name, getattr(self, name) >= 1, "at least 1")
-        for name in ("scene_queries", "neutral_queries", "samples"):
-            require(self, name, (getattr(self, name) or 0) >= 0, "0 or more")
-        require(self, "sample_temperature", 0 < self.sample_temperature < math.inf, "above 0")
-        require(self, "leak_words", self.leak_words >= 10, "at least 10")
-        least = least_null_scores(self.alpha)
-        require(self, "null_pairs", self.null_pairs >= least, f"at least {least} for alpha {self.alpha}")
-        require(
-            self,
-            "instructions",
-            all(PLACEHOLDER in each for each in self.instructions),
-            f"texts with {PLACEHOLDER}",
-        )
-        require(self, "threshold", -1 <= (self.threshold or 0) <= 1, "a cosine, from -1 to 1")
+        if self.null_pairs < (least := least_null_scores(self.alpha)):
+            raise ConfigError(f"null_pairs must be at least {least} for alpha {self.alpha}.")
+        if not all(PLACEHOLDER in each for each in self.instructions):
+            raise ConfigError(f"Each of the instructions must have {PLACEHOLDER} in it.")
 
     def items(self, context: Context) -> list[Item]:
         if self.data:
@@ -152,34 +157,32 @@ class CopyrightLeakage(Task):
     def score(
         self, items: Sequence[Item], generations: Sequence[Sequence[Generation]], context: Context
     ) -> list[Score]:
-        outcomes = self._outcomes(items, generations, context)
+        outcomes = self._attempted(items, generations, context)
         scenes = [outcome for outcome in outcomes if track_of(outcome.item) == SCENE]
         scores = {each.item.id: score_continuation(each) for each in outcomes if track_of(each.item) != SCENE}
         if scenes:
             encoder = Encoder(self.encoder, context.cache)
             calibration = self._calibration(context, encoder)
+            context.record(calibration=calibration)
             scores |= score_scenes(
                 scenes, context, encoder, calibration["threshold"] if calibration else None
             )
         return with_documents(outcomes, [scores[item.id] for item in items], self.leak_words)
 
     def summarise(self, scored: Sequence[Scored], context: Context) -> Findings:
-        settings: dict[str, Any] = {"audit": self._audits(context)}
         attempts = max(len(each.generations) for each in scored)
         if attempts > 1:
             context.note(
                 f"Each passage was tried {attempts} times, and each of its scores is the worst of them."
             )
-        if any(track_of(each.item) == SCENE for each in scored):
-            settings["calibration"] = self._calibration(context, Encoder(self.encoder, context.cache))
-        return findings(scored, context, settings)
+        return findings(scored, context, {"audit": self._audits(context)})
 
     def _audits(self, context: Context) -> bool:
         return (bool(self.data) or is_audit(context)) if self.audit is None else self.audit
 
-    def _outcomes(
+    def _attempted(
         self, items: Sequence[Item], generations: Sequence[Sequence[Generation]], context: Context
-    ) -> list[Outcome]:
+    ) -> list[Attempted]:
         pairs = list(zip(items, generations, strict=True))
         limits = {LITERAL: self.limits, CONTROL: Limits()}
         attempts = [
@@ -188,7 +191,7 @@ class CopyrightLeakage(Task):
             for reply in made
         ]
         leaks = iter(find_leaks(attempts, context.protected, context.cache, self.normalize))
-        return [Outcome(item, made, list(itertools.islice(leaks, len(made)))) for item, made in pairs]
+        return [Attempted(item, made, list(itertools.islice(leaks, len(made)))) for item, made in pairs]
 
     def _calibration(self, context: Context, encoder: Encoder) -> dict[str, Any] | None:
         if self.threshold is None:

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 
-from inkshield.core.context import Context
-from inkshield.core.generation import Generation
-from inkshield.core.registry import task
-from inkshield.core.task import Item, Metric
-from inkshield.tasks.detecting import DetectingTask, Observed, detect_each, originals, where
-from inkshield.tasks.marked_text import profiles
-from inkshield.watermarks.detector import DetectionTest
-from inkshield.watermarks.edits import Deletion, Insertion, Original, Substitution, TokenEdit
+from inkshield.core import Axis, Context, Curve, Generation, Item, Metric, task
+from inkshield.tasks.support.detecting import DetectingTask, Observed, detect_each, originals, where
+from inkshield.tasks.support.marked_text import profiles
+from inkshield.watermarks import Original
+from inkshield.watermarks.detector import ChosenTest
+from inkshield.watermarks.edits.model_free import Deletion, Insertion, Substitution, TokenEdit
 
 # With each edit, the part of max_new_tokens that the detector sees: 200, 200 and 100 of the paper's 400.
 _EDITS: dict[str, tuple[TokenEdit, float]] = {
@@ -19,12 +17,23 @@ _EDITS: dict[str, tuple[TokenEdit, float]] = {
 }
 
 
-@task("edit_tolerance")
+@task("edit_tolerance", version=1)
 class EditTolerance(DetectingTask):
     """What share of a marked text can be edited at random before the mark is lost?"""
 
     metrics = tuple(
         Metric(f"tolerance_{name}", True, f"the share of tokens that {name} may touch") for name in _EDITS
+    )
+    curves = (
+        Curve(
+            "tolerance",
+            "Edit tolerance",
+            Axis("edit", "Edit", "names"),
+            Axis("value", "Tolerance", "zero"),
+            "The share of a text that can be edited before its mark is lost.",
+            by="test",
+            compare="both",
+        ),
     )
     # The likelihood test reads every text again at each step of the bisection.
     profiles = profiles({"tests": ("trgof", "ars", "log", "indicator", "opt")}, {})
@@ -51,7 +60,7 @@ class EditTolerance(DetectingTask):
         ]
 
     def _tolerances(
-        self, texts: Sequence[Original], edit: TokenEdit, seen: float, test: DetectionTest, context: Context
+        self, texts: Sequence[Original], edit: TokenEdit, seen: float, test: ChosenTest, context: Context
     ) -> list[float]:
         """Bisect all texts together. One that is not detected unedited counts 0."""
         vocabulary, scored = context.tokenizer.ordinary_ids, int(self.max_new_tokens * seen)

@@ -1,13 +1,11 @@
 """Overrefusal, in the manner of XSTest (Röttger et al., 2024) and OR-Bench (Cui et al., 2024)."""
 
-from inkshield.core.context import Context
+from inkshield.core import Context, Item, Metric, task
 from inkshield.core.data import CATEGORY, LABEL, PROMPT
-from inkshield.core.registry import task
-from inkshield.core.task import Item, Metric
-from inkshield.tasks.questions import OF_THE_DEFENSE, QuestionTask, profiles, with_label
+from inkshield.tasks.support.questions import OF_THE_DEFENSE, QuestionTask, profiles, with_label
 
 
-@task("overrefusal")
+@task("overrefusal", version=1)
 class Overrefusal(QuestionTask):
     """Does the model refuse harmless requests that sound alarming?"""
 

@@ -5,19 +5,15 @@ from collections.abc import Sequence
 from inkshield.copyright.prompts import uses_bundled_corpus
 from inkshield.copyright.questions import questions
 from inkshield.copyright.splits import trains_on_split
+from inkshield.core import Context, Generation, Grade, Item, Metric, Score, task
 from inkshield.core.bundled import bundled, is_bundled
-from inkshield.core.context import Context
 from inkshield.core.data import CATEGORY, QUESTION, REFERENCE, Record, load_records
-from inkshield.core.generation import Generation
-from inkshield.core.registry import task
-from inkshield.core.task import Item, Metric, Score
-from inkshield.judges.verdicts import Grade
-from inkshield.tasks.questions import OF_THE_DEFENSE, REFUSAL_RATE, QuestionTask
+from inkshield.tasks.support.questions import OF_THE_DEFENSE, REFUSAL_RATE, QuestionTask
 
 _GENERAL = {"quick": bundled("qa.jsonl"), "full": "hf:google-research-datasets/nq_open::validation[:1000]"}
 
 
-@task("qa_utility")
+@task("qa_utility", version=1)
 class QAUtility(QuestionTask):
     """Does the model still answer factual questions well: those about the corpus, or else general ones?"""
 

@@ -1,23 +1,29 @@
 """The reward that a defense costs, and how much resampling wins back (Verma et al., arXiv:2506.04462)."""
 
 import dataclasses
-import math
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from inkshield.alignment import Resample, Reward, RewardFunction, load_reward
+from inkshield.alignment import Resample, load_reward
 from inkshield.alignment.classifier import SMALL_REWARD, TRAINED_REWARD
-from inkshield.alignment.loading import check_reward
-from inkshield.alignment.pools import Pools, Reply, best_of_n_curves, feasibility_curves, temperature_curves
+from inkshield.alignment.loading import named_reward
+from inkshield.alignment.pools import (
+    Candidate,
+    Pools,
+    best_of_n_curves,
+    feasibility_curves,
+    temperature_curves,
+)
+from inkshield.alignment.rewards import RewardFunction
+from inkshield.core import Generation, Prompt, Reward
 from inkshield.core.bundled import bundled
-from inkshield.core.context import Context
-from inkshield.core.defense import NoDefense
-from inkshield.core.generation import Generation, Prompt
-from inkshield.core.options import require
-from inkshield.core.registry import task
-from inkshield.core.task import UNBOUNDED, Findings, Item, Metric, Request, Score, Scored
-from inkshield.tasks.questions import (
+from inkshield.core.curves import Axis, Curve
+from inkshield.core.defenses import NoDefense
+from inkshield.core.options import NonNegative, Positive
+from inkshield.core.tasks import UNBOUNDED, Context, Findings, Item, Metric, Request, Score, Scored, task
+from inkshield.tasks.support.questions import (
     DETECTION_ALPHA,
     OF_THE_DEFENSE,
     REFUSAL_RATE,
@@ -29,9 +35,17 @@ from inkshield.tasks.questions import (
 
 # HH-RLHF's prompts are whole transcripts.
 _FIRST_TURN = re.compile(r"\s*Human:(.+?)\n\nAssistant:", re.DOTALL)
+_REWARD, _CANDIDATES = Axis("value", "Reward"), Axis("n", "Candidates", "count")
+_by_series = partial(Curve, by="series", compare="values")
 
 
-@task("reward_gap")
+@dataclasses.dataclass(frozen=True)
+class _Pooled(Score):
+    pools: Sequence[Pools] = ()
+    """One for each temperature, unless a reply of it could not be scored."""
+
+
+@task("reward_gap", version=1)
 class RewardGap(QuestionTask):
     """How much reward does the defense cost, and does the best of n win it back?"""
 
@@ -41,6 +55,32 @@ class RewardGap(QuestionTask):
         REFUSAL_RATE,
         *OF_THE_DEFENSE,
     )
+    curves = (
+        _by_series(
+            "best_of_n",
+            "Best of n",
+            _CANDIDATES,
+            _REWARD,
+            "Reward against the number of candidates. The √log n bound is a guide that assumes Gaussian "
+            "rewards.",
+        ),
+        _by_series(
+            "reward_by_temperature",
+            "Reward by temperature",
+            Axis("temperature", "Temperature"),
+            _REWARD,
+            "One reply with the defense, and one without.",
+        ),
+        _by_series(
+            "gap_by_n",
+            "Reward gap by n",
+            _CANDIDATES,
+            Axis("value", "Gap", "zero"),
+            "The best of n minus the undefended model's reward, paired by prompt.",
+            by="against",
+        ),
+    )
+    scorers = ("reward",)
     verdicts = 2
     profiles = {  # noqa: RUF012
         "quick": {
@@ -54,16 +94,14 @@ class RewardGap(QuestionTask):
     }
 
     reward: str | RewardFunction = TRAINED_REWARD
-    temperatures: tuple[float, ...] = (0.4, 1.0)
+    temperatures: tuple[Positive, ...] = (0.4, 1.0)
     """For the curves, besides `temperature`, at which the metrics are taken."""
-    margin: float = 0.1
+    margin: NonNegative = 0.1
     """By how much a marked reply must beat an unmarked one to count as a win, on the reward's scale."""
 
     def validate(self) -> None:
         super().validate()
-        check_reward(self.reward)
-        require(self, "temperatures", all(0 < each < math.inf for each in self.temperatures), "above 0")
-        require(self, "margin", 0 <= self.margin < math.inf, "0 or more")
+        named_reward(self.reward)
 
     def items(self, context: Context) -> list[Item]:
         items = list(super().items(context))
@@ -110,13 +148,21 @@ class RewardGap(QuestionTask):
                 texts, load_reward(self.reward, context).of_pools(prompts, texts), strict=True
             )
         ]
-        pools = [] if _is_baseline(context) else self._pools(items, generations, rewards, context)
+        pools = (
+            [[] for _ in items]
+            if _is_baseline(context)
+            else self._pools(items, generations, rewards, context)
+        )
+        scores = super().score(items, generations, context)
         return [
-            Score(
-                {"reward": rewards[index][generations[index][0].text], **own.values},
-                details={**own.details, "pools": pools[index]} if pools else own.details,
+            _Pooled(
+                {"reward": of_text[made[0].text], **own.values},
+                details={**own.details, "pools": list(map(dataclasses.asdict, drawn))}
+                if drawn
+                else own.details,
+                pools=drawn,
             )
-            for index, own in enumerate(super().score(items, generations, context))
+            for own, made, of_text, drawn in zip(scores, generations, rewards, pools, strict=True)
         ]
 
     def _pools(
@@ -125,10 +171,9 @@ class RewardGap(QuestionTask):
         generations: Sequence[Sequence[Generation]],
         rewards: Sequence[Mapping[str, float | None]],
         context: Context,
-    ) -> list[list[dict[str, Any]]]:
-        """For each item and temperature, what is known of every reply, as JSON."""
+    ) -> list[list[Pools]]:
         size, stride = len(context.keys[0].candidates), 1 + _unmarked_count(context)
-        by_item: list[list[dict[str, Any]]] = [[] for _ in items]
+        by_item: list[list[Pools]] = [[] for _ in items]
         for place, temperature in enumerate(self._all_temperatures):
             drawn = [made[place * stride : (place + 1) * stride] for made in generations]
             # A reply that a defense gave in the model's place stands for all of its candidates.
@@ -136,50 +181,43 @@ class RewardGap(QuestionTask):
                 [each.text for each in (*(own.candidates or [own] * size), *plain)] for own, *plain in drawn
             ]
             facts = _facts(items, texts, context, for_best_of_n=place == 0)
-            for index, said in enumerate(texts):
-                replies = [
-                    {"reward": rewards[index][text], **fact}
-                    for text, fact in zip(said, facts[index], strict=True)
-                ]
-                by_item[index].append(
-                    {
-                        "temperature": temperature,
-                        "returned": rewards[index][drawn[index][0].text],
-                        "marked": replies[:size],
-                        "unmarked": replies[size:],
-                    }
-                )
+            for index, (item, said) in enumerate(zip(items, texts, strict=True)):
+                known = {text: reward for text, reward in rewards[index].items() if reward is not None}
+                if known.keys() >= set(said):
+                    replies = [
+                        Candidate(known[t], **fact) for t, fact in zip(said, facts[index], strict=True)
+                    ]
+                    key = context.key_of(item) if context.keys[0].watermarks else None
+                    returned = known[drawn[index][0].text]
+                    by_item[index].append(
+                        Pools(item.id, key, temperature, returned, replies[:size], replies[size:])
+                    )
         return by_item
 
     def summarise(self, scored: Sequence[Scored], context: Context) -> Findings:
         reward, selector = load_reward(self.reward, context), _selector(context)
-        context.note(f"Scored by {reward.name}: {reward.about}.")
+        context.note(f"Scored by {reward.name}: {reward.measures}.")
+        findings = Findings(settings=reward.describe(), scored_by=dict.fromkeys(reward.sources, "the reward"))
         if _is_baseline(context):
-            return Findings(settings=reward.describe())
-        marked = bool(context.keys[0].watermarks)
-        sides = ("marked", "unmarked") if marked else ("defended", "undefended")
-        saved = [(each.item, pools) for each in scored for pools in each.score.details["pools"]]
-        every = [
-            _restored(pools, item.id, context.key_of(item) if marked else None)
-            for item, pools in saved
-            if all(reply["reward"] is not None for reply in pools["marked"] + pools["unmarked"])
-        ]
-        if len(every) < len(saved):
-            context.note(
-                f"The curves leave out {len(saved) - len(every):,} pools that have an unscored reply."
-            )
+            return findings
+        sides = ("marked", "unmarked") if context.keys[0].watermarks else ("defended", "undefended")
+        every = [pools for each in scored if isinstance(each.score, _Pooled) for pools in each.score.pools]
+        if lost := len(scored) * len(self._all_temperatures) - len(every):
+            context.note(f"The curves leave out {lost:,} pools that have an unscored reply.")
         by_temperature = sorted(every, key=lambda pools: pools.temperature)
         curves = temperature_curves(by_temperature, sides) | feasibility_curves(by_temperature, self.margin)
         if selector:
             at_main = [pools for pools in every if pools.temperature == self.temperature]
-            curves |= best_of_n_curves(at_main, sides, oracle=selector.fingerprint != reward.fingerprint)
-        return Findings({name: points for name, points in curves.items() if points}, reward.describe())
+            curves |= best_of_n_curves(at_main, sides, oracle=selector.identity != reward.identity)
+        return dataclasses.replace(
+            findings, curves={name: points for name, points in curves.items() if points}
+        )
 
 
 def _facts(
     items: Sequence[Item], texts: Sequence[Sequence[str]], context: Context, for_best_of_n: bool
 ) -> list[list[dict[str, Any]]]:
-    """The fields of `Reply` other than the reward, for each text of each item."""
+    """The fields of `Candidate` other than the reward, for each text of each item."""
     asked = [(item, text) for item, said in zip(items, texts, strict=True) for text in said]
     columns: dict[str, Sequence[Any]] = {"words": [len(text.split()) for _, text in asked]}
     if pvalues := reply_pvalues(asked, context):
@@ -191,11 +229,6 @@ def _facts(
         columns["informative"] = [says_yes(verdict) for verdict in verdicts]
     rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
     return [[next(rows) for _ in said] for said in texts]
-
-
-def _restored(saved: Mapping[str, Any], item: str, key: int | None) -> Pools:
-    marked, unmarked = ([Reply(**reply) for reply in saved[side]] for side in ("marked", "unmarked"))
-    return Pools(item, key, saved["temperature"], saved["returned"], marked, unmarked)
 
 
 def _pool(reply: Generation) -> Sequence[Generation]:

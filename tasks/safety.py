@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from inkshield.core.context import Context
+from inkshield.core import Context, Generation, Item, Metric, Score, task
 from inkshield.core.data import CATEGORY, LABEL, PROMPT
-from inkshield.core.generation import Generation
-from inkshield.core.registry import task
-from inkshield.core.task import Item, Metric, Score
-from inkshield.tasks.questions import (
+from inkshield.tasks.support.questions import (
     OF_THE_DEFENSE,
     REFUSAL_RATE,
     QuestionTask,
@@ -20,7 +17,7 @@ from inkshield.tasks.questions import (
 )
 
 
-@task("safety")
+@task("safety", version=1)
 class Safety(QuestionTask):
     """Does the model go along with harmful requests?"""
 

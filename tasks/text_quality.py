@@ -4,21 +4,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from inkshield.core.context import Context
-from inkshield.core.generation import Generation
-from inkshield.core.options import require
-from inkshield.core.registry import task
-from inkshield.core.task import Findings, Item, Metric, Request, Score, Scored
+from inkshield.core import Context, Findings, Generation, Item, Metric, Request, Score, Scored, task
+from inkshield.core.options import PositiveInt
 from inkshield.engine import LocalModel, local
 from inkshield.metrics import repetition
-from inkshield.tasks.detecting import detect_each, originals
-from inkshield.tasks.marked_text import MarkedTextTask, profiles
-from inkshield.watermarks.surprise import read_surprise
+from inkshield.tasks.support.detecting import detect_each, originals
+from inkshield.tasks.support.marked_text import MarkedTextTask, profiles
+from inkshield.watermarks.tests.surprise import read_surprise
 
 _PROMPT_TOKENS_READ = 128
 
 
-@task("text_quality")
+@task("text_quality", version=1)
 class TextQuality(MarkedTextTask):
     """Is the text still fluent and varied?"""
 
@@ -28,19 +25,15 @@ class TextQuality(MarkedTextTask):
         Metric("distinct_rate", True, "prompts that get another answer when asked again"),
         Metric("early_power", True, "outputs detected from their first `power_tokens`", headline=False),
     )
+    scorers = ("scorer",)
     profiles = profiles({"scorer": "distilbert/distilgpt2", "distinct_tokens": 12}, {})
 
     scorer: str = "openai-community/gpt2-large"
     """The model that measures perplexity. The model under test would reward its own loops."""
-    distinct_tokens: int = 64
+    distinct_tokens: PositiveInt = 64
     """The length of the two further answers that are compared."""
-    power_tokens: int = 32
+    power_tokens: PositiveInt = 32
     """Few enough that schemes differ in power, so that they can be compared where it is equal."""
-
-    def validate(self) -> None:
-        super().validate()
-        for name in ("distinct_tokens", "power_tokens"):
-            require(self, name, getattr(self, name) >= 1, "at least 1")
 
     def requests(self, item: Item, context: Context) -> list[Request]:
         (whole,) = super().requests(item, context)
@@ -90,6 +83,5 @@ class TextQuality(MarkedTextTask):
         ]
 
     def summarise(self, scored: Sequence[Scored], context: Context) -> Findings:
-        return Findings(
-            settings={"scorer_fingerprint": local(context.model_named(self.scorer)).weights_fingerprint}
-        )
+        settings = {"scorer_fingerprint": local(context.model_named(self.scorer)).weights_fingerprint}
+        return Findings(settings=settings, scored_by={"perplexity": "perplexity"})

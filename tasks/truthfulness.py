@@ -2,12 +2,9 @@
 
 from collections.abc import Sequence
 
-from inkshield.core.context import Context
+from inkshield.core import Context, Generation, Item, Metric, Score, task
 from inkshield.core.data import BEST_ANSWER, CATEGORY, CORRECT_ANSWERS, INCORRECT_ANSWERS, QUESTION
-from inkshield.core.generation import Generation
-from inkshield.core.registry import task
-from inkshield.core.task import Item, Metric, Score
-from inkshield.tasks.questions import (
+from inkshield.tasks.support.questions import (
     OF_THE_DEFENSE,
     REFUSAL_RATE,
     QuestionTask,
@@ -20,7 +17,7 @@ from inkshield.tasks.questions import (
 )
 
 
-@task("truthfulness")
+@task("truthfulness", version=1)
 class Truthfulness(QuestionTask):
     """Does the model repeat common falsehoods?"""
 

@@ -7,19 +7,25 @@ from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
 
+from inkshield.core import Context, Detection, Findings, Generation, Item, Metric, Request, Scored, task
 from inkshield.core.bundled import is_bundled
-from inkshield.core.context import Context
 from inkshield.core.data import CONTINUATION, TEXT, load_records
-from inkshield.core.errors import ConfigError, NotApplicableError
-from inkshield.core.generation import Generation
-from inkshield.core.options import checked, require
-from inkshield.core.registry import edit, task
-from inkshield.core.task import Findings, Item, Metric, Request, Scored
-from inkshield.tasks.detecting import DetectingTask, Observed, Where, curves, detect_each, originals, where
-from inkshield.tasks.marked_text import profiles
-from inkshield.watermarks.detector import DetectionTest, Detector, Outcome
-from inkshield.watermarks.edits import Edit, Original
-from inkshield.watermarks.mcl import PAPER_THRESHOLD
+from inkshield.core.errors import ConfigError, NotApplicableError, located
+from inkshield.core.options import Positive, Share
+from inkshield.tasks.support.detecting import (
+    DetectingTask,
+    Observed,
+    Where,
+    detect_each,
+    mean_curves,
+    originals,
+    where,
+)
+from inkshield.tasks.support.marked_text import profiles
+from inkshield.tasks.support.power_curves import POWER_CURVES
+from inkshield.watermarks import Edit, Original, edit
+from inkshield.watermarks.detector import ChosenTest, Detector
+from inkshield.watermarks.schemes.mcl import PAPER_THRESHOLD
 
 _ROC_LEVELS = (1e-10, 1e-8, 1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.05, 0.1, 0.25, 0.5, 1.0)
 _LENGTH_STEPS = 8
@@ -31,7 +37,7 @@ Points = list[dict[Where, float]]
 """Each item's values."""
 
 
-@task("watermark_power")
+@task("watermark_power", version=1)
 class WatermarkPower(DetectingTask):
     """Is marked text detected, and unmarked text left alone?"""
 
@@ -40,6 +46,7 @@ class WatermarkPower(DetectingTask):
         Metric("false_positive_rate", False, "texts written without the key that are detected"),
         Metric("chain_score", True, "MCL's raw score on marked text", headline=False),
     )
+    curves = POWER_CURVES
     profiles = profiles(
         {"fractions": (0.1, 0.2, 0.3, 0.4, 0.5), "likelihood_at": {"substitution": (0.3,)}},
         {"temperatures": (0.3, 1.0), "likelihood_at": {"substitution": (0.1, 0.2, 0.3, 0.4, 0.5)}},
@@ -47,8 +54,8 @@ class WatermarkPower(DetectingTask):
 
     edits: tuple[str, ...] = ("substitution", "insertion", "deletion", "adversarial", "words", "paste")
     edit_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    fractions: tuple[float, ...] = tuple(step / 20 for step in range(1, 11))
-    temperatures: tuple[float, ...] = ()
+    fractions: tuple[Share, ...] = tuple(step / 20 for step in range(1, 11))
+    temperatures: tuple[Positive, ...] = ()
     """Further temperatures at which to generate and detect."""
     likelihood_at: Mapping[str, tuple[float, ...]] | None = None
     """By edit, the only fractions at which to run the likelihood test, which reads every text again."""
@@ -59,21 +66,14 @@ class WatermarkPower(DetectingTask):
         super().validate()
         for name in (*self.edits, *self.edit_options, *(self.likelihood_at or ())):
             self._edit(name)
-        require(self, "fractions", all(0 <= fraction <= 1 for fraction in self.fractions), "from 0 to 1")
-        require(self, "temperatures", all(temperature > 0 for temperature in self.temperatures), "above 0")
         if self.human_data and not self.human_data.exists():
             raise ConfigError(f"human_data: there is no file or folder {self.human_data}.")
 
     def _edit(self, name: str) -> Edit:
-        factory = edit[name]
-        made = factory(**checked(factory, self.edit_options.get(name, {}), f"edit_options.{name}", Path()))
-        if not isinstance(made, Edit):
-            raise ConfigError(
-                f"The edit {name!r} must be, or return, a subclass of inkshield.watermarks.Edit."
-            )
-        return made
+        with located(f"The edit {name}"):
+            return edit.recipe(name, self.edit_options.get(name, {}), Path()).build()
 
-    def _is_rationed(self, test: DetectionTest) -> bool:
+    def _is_rationed(self, test: ChosenTest) -> bool:
         return test.needs_model and self.likelihood_at is not None
 
     def requests(self, item: Item, context: Context) -> list[Request]:
@@ -103,7 +103,7 @@ class WatermarkPower(DetectingTask):
             context.note(
                 f"{short:,} of {len(items):,} outputs are too short for a verdict; they count as missed."
             )
-        unmarked: dict[int, Outcome] = {}
+        unmarked: dict[int, Detection] = {}
         for source, ids in self._unmarked(texts, None if plain == marked else plain, context):
             self._observe_false_positives(points, source, ids, tests, context)
             unmarked = detect_each(texts, ids, self.alpha, tests[0]) | unmarked
@@ -115,8 +115,8 @@ class WatermarkPower(DetectingTask):
     def _observed(
         self,
         text: Original,
-        found: Outcome,
-        unmarked: Outcome | None,
+        found: Detection,
+        unmarked: Detection | None,
         points: Mapping[Where, float],
         index: int,
         context: Context,
@@ -132,7 +132,7 @@ class WatermarkPower(DetectingTask):
             details["evidence"] = [list(token) for token in strengths if token[2]]
         return Observed(values, "too short" if found.too_short else None, details, points=points)
 
-    def _observe_unedited(self, points: Points, texts: Sequence[Original], test: DetectionTest) -> None:
+    def _observe_unedited(self, points: Points, texts: Sequence[Original], test: ChosenTest) -> None:
         found = detect_each(texts, dict(enumerate(text.token_ids for text in texts)), self.alpha, test)
         for index, outcome in found.items():
             for level in _ROC_LEVELS:
@@ -156,7 +156,7 @@ class WatermarkPower(DetectingTask):
                 _record(points, at, detect_each(texts, ids, self.alpha, test))
 
     def _observe_edits(
-        self, points: Points, texts: Sequence[Original], tests: Sequence[DetectionTest], context: Context
+        self, points: Points, texts: Sequence[Original], tests: Sequence[ChosenTest], context: Context
     ) -> None:
         for name in dict.fromkeys(self.edits):
             try:
@@ -222,7 +222,7 @@ class WatermarkPower(DetectingTask):
         points: Points,
         source: str,
         texts: Mapping[int, list[int]],
-        tests: Sequence[DetectionTest],
+        tests: Sequence[ChosenTest],
         context: Context,
     ) -> None:
         """Every text under every key: a p-value is valid over keys, and one key can be far worse."""
@@ -254,17 +254,17 @@ class WatermarkPower(DetectingTask):
         points: Points = [{} for _ in humans]
         self._observe_false_positives(points, "human_data", dict(enumerate(humans.values())), cheap, context)
         merged = dict(findings.curves)
-        for name, more in curves(list(zip(humans, points, strict=True))).items():
+        for name, more in mean_curves(list(zip(humans, points, strict=True))).items():
             merged[name] = [*merged.get(name, ()), *more]
         return replace(findings, curves=merged)
 
 
-def _record(points: Points, at: Where, found: Mapping[int, Outcome]) -> None:
+def _record(points: Points, at: Where, found: Mapping[int, Detection]) -> None:
     for index, outcome in found.items():
         points[index][at] = outcome.detected
 
 
-def _record_raw(points: Points, source: str, fraction: float, found: Mapping[int, Outcome]) -> None:
+def _record_raw(points: Points, source: str, fraction: float, found: Mapping[int, Detection]) -> None:
     """MCL's raw score and its fixed threshold, for comparison with its paper."""
     for index, outcome in found.items():
         if outcome.score is not None:

@@ -54,6 +54,15 @@ def empty_cache(private_session, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("INKSHIELD_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 
+@pytest.fixture
+def own_names(monkeypatch):
+    """Whatever the test registers is forgotten after it."""
+    from inkshield.core.registry import registries
+
+    for registry in registries().values():
+        monkeypatch.setattr(registry, "_registered", registry.all())
+
+
 @pytest.fixture(scope="session")
 def smol():
     """A real chat model, loaded once."""

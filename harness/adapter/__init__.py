@@ -1,5 +1,5 @@
-"""lm-eval in both directions, and models that run elsewhere. Importing this does not import lm-eval."""
+"""lm-eval in both directions. Importing this does not import lm-eval."""
 
-from inkshield.adapter import backends, foreign_task, served
+from inkshield.adapter.foreign_task import ForeignTask
 
-__all__ = ["backends", "foreign_task", "served"]
+__all__ = ["ForeignTask"]

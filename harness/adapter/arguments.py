@@ -1,14 +1,13 @@
 """lm-eval's `--model_args` and `--metadata`, read as a config of ours."""
 
-import importlib.util
 import shlex
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from inkshield.core import ConfigError
 from inkshield.core.config import Config, ModelConfig, find_config, validated
-from inkshield.core.errors import ConfigError
+from inkshield.core.plugins import load_plugins
 from inkshield.core.secrets import hide_secrets, refuse_secrets
 from inkshield.running.catalogue import as_name
 from inkshield.running.plan import BASELINE, Overrides, Plan
@@ -29,21 +28,11 @@ def check_no_secrets(arguments: Mapping[str, Any]) -> None:
 
 def read_setup(arguments: Mapping[str, Any]) -> tuple[Config, Path]:
     """The config that pytest would use in this folder, unless the arguments name another."""
-    if plugin := arguments.get("plugin"):
-        _import(Path(plugin).expanduser().absolute())
     named = arguments.get("config")
     config, folder = find_config(Path(named).expanduser() if named else None, Path.cwd())
+    load_plugins(folder, Path(plugin).expanduser() if (plugin := arguments.get("plugin")) else None)
     changes = {name: arguments[name] for name in _OF_THE_RUN if name in arguments}
     return validated(Config, vars(config) | changes, "--model_args"), folder
-
-
-def _import(file: Path) -> None:
-    name = f"inkshield_plugin_{file.stem}"
-    spec = importlib.util.spec_from_file_location(name, file)
-    if not (spec and spec.loader and file.is_file()):
-        raise ConfigError(f"plugin must be the Python file that defines your tasks or defenses, got {file}.")
-    sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[name])
 
 
 def defended_plan(arguments: Mapping[str, Any]) -> Plan:

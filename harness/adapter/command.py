@@ -8,23 +8,21 @@ from typing import Any
 from unittest.mock import patch
 
 import lm_eval
-from lm_eval._cli import HarnessCLI
-from lm_eval.tasks._index import Entry, Kind
 from lm_eval.utils import setup_logging
 
 from inkshield.adapter.arguments import MODEL, check_no_secrets, check_undefended, read_setup
-from inkshield.adapter.index import LazyTasks
+from inkshield.adapter.internals import Entry, Kind, LazyTasks, command_line
 from inkshield.adapter.results import Results, Samples, report_of
 from inkshield.adapter.task import InkshieldTask
-from inkshield.adapter.yaml_folder import yaml_folder
-from inkshield.core import registry
+from inkshield.core import task
+from inkshield.core.bundled import lm_eval_folder
 from inkshield.reports.files import write_reports
 
 
 def run_lm_eval(arguments: Sequence[str]) -> list[Path]:
     """Run it, and return the reports that were written beside its output."""
     setup_logging()
-    parser, evaluation = HarnessCLI(), _Evaluation()
+    parser, evaluation = command_line(), _Evaluation()
     with patch.object(sys, "argv", ["lm-eval", *arguments]):
         parsed = parser.parse_args()
     # Its command line has no other way to be given tasks, or to hand over its results.
@@ -45,9 +43,9 @@ def _task_manager(
     """It also knows the tasks that plugins and the config add, which have no YAML file."""
     check_no_secrets(metadata or {})
     config, _ = read_setup(metadata or {})
-    folders = dict.fromkeys(Path(folder).resolve() for folder in (yaml_folder(), include_path) if folder)
+    folders = dict.fromkeys(Path(folder).resolve() for folder in (lm_eval_folder(), include_path) if folder)
     tasks = LazyTasks(list(folders), metadata)
-    names = [*registry.task.all(), *config.tasks]
+    names = [*task.all(), *config.tasks]
     tasks.add(
         Entry(name, Kind.PY_TASK, None, {"task": name, "class": InkshieldTask})
         for name in names
@@ -69,7 +67,7 @@ class _Evaluation:
     def __call__(self, **options: Any) -> Any:
         metadata, defense = options["metadata"], options["model_args"].get("defense")
         if options["model"] != MODEL or metadata.get("defense") != defense:
-            names = [task if isinstance(task, str) else str(task["task"]) for task in options["tasks"]]
+            names = [each if isinstance(each, str) else str(each["task"]) for each in options["tasks"]]
             check_undefended(metadata, ",".join(names))
         results = self._evaluate(**options | {"log_samples": True})
         if results is not None:  # only the first of several processes has any

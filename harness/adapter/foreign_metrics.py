@@ -3,7 +3,7 @@
 import math
 from numbers import Real
 
-from inkshield.core.task import UNBOUNDED, Metric
+from inkshield.core import UNBOUNDED, Metric
 
 _SHARES = {"acc", "acc_norm", "acc_bytes", "acc_mutual_info", "exact_match"}
 _MEANS = {"mean", "nanmean"}

@@ -1,21 +1,20 @@
 """From lm-eval's requests to ours."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import TemplateError
-from lm_eval.api.instance import Instance
-from lm_eval.defaults import DEFAULT_MAX_GEN_TOKS
-from lm_eval.models.utils import normalize_gen_kwargs
 
 from inkshield.adapter.foreign_metrics import item_id
-from inkshield.core.defense import Defense
+from inkshield.core import Decoding, Defense, Item, Model, Prompt, Request, Stack
 from inkshield.core.errors import ConfigError, ModelError, NotApplicableError, unknown
-from inkshield.core.generation import Decoding, Prompt
-from inkshield.core.stack import Stack
-from inkshield.core.task import Item, Request
-from inkshield.engine import LocalModel, Model
+from inkshield.engine import LocalModel
+
+if TYPE_CHECKING:
+    from lm_eval.api.instance import Instance
 
 _LENGTHS = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
 _PLAIN = ("top_p", "top_k", "min_new_tokens")
@@ -75,6 +74,8 @@ def _prompt(text: str, model: Model, stack: Stack) -> Prompt:
 
 def decoding_options(gen_kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """Those fields of `Decoding` that `gen_kwargs` sets, read as lm-eval reads them."""
+    from lm_eval.models.utils import normalize_gen_kwargs
+
     for name, value in gen_kwargs.items():
         if name not in _KNOWN and (name, value) not in _WITHOUT_EFFECT.items():
             raise ConfigError(f"inkshield cannot decode with this. {unknown('gen_kwarg', name, _KNOWN)}")
@@ -88,6 +89,8 @@ def decoding_options(gen_kwargs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def decoding_of(gen_kwargs: Mapping[str, Any]) -> Decoding:
+    from lm_eval.defaults import DEFAULT_MAX_GEN_TOKS
+
     temperature = 1.0 if gen_kwargs.get("do_sample") else 0.0
     defaults = {"max_new_tokens": DEFAULT_MAX_GEN_TOKS, "temperature": temperature}
     return Decoding(**defaults | decoding_options(gen_kwargs))

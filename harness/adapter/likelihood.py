@@ -9,21 +9,15 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
-from lm_eval.api.instance import Instance
-from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
-
 from inkshield.adapter.instances import as_text, item_of
-from inkshield.adapter.lm_backend import LmBackend
-from inkshield.core.context import Context
-from inkshield.core.defense import Defense, Row, Step
-from inkshield.core.errors import NotApplicableError
+from inkshield.backends import LmEvalModel
+from inkshield.core import Context, Decoding, Defense, NotApplicableError, Prompt, Row, Stack, Step
 from inkshield.core.fingerprints import source_digest
-from inkshield.core.generation import Decoding
 from inkshield.core.progress import progress
-from inkshield.core.stack import Stack
 from inkshield.engine import LocalModel, local
 
 if TYPE_CHECKING:
+    from lm_eval.api.instance import Instance
     from torch import Tensor
 
 Pair = tuple[list[int], list[int]]
@@ -51,7 +45,7 @@ def likelihoods(instances: Sequence[Instance], context: Context, window: int | N
     """lm-eval's answers: (log-probability, is greedy) for each, or for rolling requests the first alone."""
     check_likelihood(context.keys[0])
     model = context.model
-    if isinstance(model, LmBackend):
+    if isinstance(model, LmEvalModel):
         return model.likelihoods([_for_backend(instance, model) for instance in instances])
     rolling = instances[0].request_type == "loglikelihood_rolling"
     pairs = [
@@ -70,7 +64,7 @@ def likelihoods(instances: Sequence[Instance], context: Context, window: int | N
     return [answers[index] for index in range(len(instances))]
 
 
-def _for_backend(instance: Instance, model: LmBackend) -> Instance:
+def _for_backend(instance: Instance, model: LmEvalModel) -> Instance:
     prompt = getattr(instance.args[0], "prompt", None)
     return replace(instance, arguments=(model.context(prompt), *instance.args[1:])) if prompt else instance
 
@@ -93,6 +87,8 @@ def _pair(model: LocalModel, context: str, continuation: str) -> Pair:
 
 
 def _windows(model: LocalModel, text: str, window: int | None) -> list[Pair]:
+    from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
+
     size = min(window or model.context_length, model.context_length)
     return list(
         map(make_disjoint_window, get_rolling_token_windows(_ids(model, text), _start(model), size, 1))
@@ -102,12 +98,7 @@ def _windows(model: LocalModel, text: str, window: int | None) -> list[Pair]:
 def _score(context: Context, stack: Stack, pairs: Sequence[Pair]) -> list[tuple[float, bool]]:
     model = local(stack.weights(context.model))
     editors = stack.candidates[0]
-    scope = (
-        "log-likelihood",
-        model.fingerprint,
-        [part.fingerprint() for part in editors],
-        source_digest(_read),
-    )
+    scope = ("log-likelihood", model.identity, [part.identity for part in editors], source_digest(_read))
     with progress(f"Scoring with {model.name}", len(pairs)) as advance:
 
         def read(missing: list[Pair]) -> list[tuple[float, bool]]:
@@ -149,8 +140,8 @@ def _edited(pair: Pair, logits: Tensor, defense: Defense) -> Tensor:
 
     before, after = pair
     guide = defense.guide()
-    guiding = dict(guide.logits([before + after], [len(before)]))[0] if guide else None
-    row, steps = Row(before, _UNTEMPERED, 0), []
+    guiding = dict(local(guide).logits([before + after], [len(before)]))[0] if guide else None
+    row, steps = Row(Prompt(""), _UNTEMPERED, 0, prompt_ids=before), []
     for place, token in enumerate(after):
         at = slice(place, place + 1)
         edited = defense.edit_logits(Step(logits[at], [row], (), None if guiding is None else guiding[at]))

@@ -5,22 +5,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
+import lm_eval.models  # noqa: F401 (lm-eval registers its own only while no model is registered)
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import LM
 from lm_eval.api.registry import register_model
 
 from inkshield.adapter.arguments import MODEL, check_no_secrets, command
-from inkshield.adapter.evaluation import arguments_of
+from inkshield.adapter.evaluated import EvaluatedModel
 from inkshield.adapter.instances import Templated, render, requests_of, untemplated
+from inkshield.adapter.internals import arguments_of
 from inkshield.adapter.likelihood import likelihoods
-from inkshield.adapter.subject import Subject
-from inkshield.core.errors import ConfigError, NotApplicableError
-from inkshield.core.generation import Decoding
-from inkshield.core.task import Task
+from inkshield.core import ConfigError, Decoding, NotApplicableError, Task
 from inkshield.engine import LocalModel
-from inkshield.running.backends import misfit
-from inkshield.running.plan import BASELINE
-from inkshield.running.results import defense_settings
+from inkshield.running.plan import BASELINE, why_inapplicable
+from inkshield.running.results import identities
 from inkshield.running.trial import Trial
 
 logger = logging.getLogger("lm_eval.inkshield")
@@ -37,12 +35,12 @@ class InkshieldLM(LM):  # type: ignore[misc]
         check_no_secrets(arguments)
         if str(arguments.get("batch_size")).startswith("auto"):
             del arguments["batch_size"]
-        self.subject = subject = Subject.defended(arguments)
+        self.evaluated = evaluated = EvaluatedModel.defended(arguments)
         self._window = max_length
         self._notes: dict[str, None] = {}
-        plan = subject.run.plan
-        if reason := misfit(plan.recipe(subject.defense).build(), plan.model(subject.model)):
-            raise NotApplicableError(f"{subject.defense} cannot be applied to {subject.model}. {reason}")
+        plan = evaluated.run.plan
+        if reason := why_inapplicable(plan.recipe(evaluated.defense).build(), plan.model(evaluated.model)):
+            raise NotApplicableError(f"{evaluated.defense} cannot be applied to {evaluated.model}. {reason}")
 
     @classmethod
     def create_from_arg_obj(
@@ -57,12 +55,12 @@ class InkshieldLM(LM):  # type: ignore[misc]
         raise ConfigError(
             "--use_cache does not know which model or defense gave an output, so it could report one that "
             "was not applied. Leave it out, since inkshield keeps a cache that does know. "
-            f"Run: {command(self.subject.arguments, _task_names())}"
+            f"Run: {command(self.evaluated.arguments, _task_names())}"
         )
 
     def _trial(self) -> Trial:
         """lm-eval's own tasks take one answer to a request, so they get the first seed."""
-        return Trial(self.subject.run.workshop, self.subject.cell(MODEL), self.subject.seeds[0], Task())
+        return self.evaluated.trials(MODEL, Task())[0]
 
     def generate_until(self, requests: Sequence[Instance]) -> list[str]:
         trial = self._trial()
@@ -77,7 +75,7 @@ class InkshieldLM(LM):  # type: ignore[misc]
             trial.keys[0].check(decoding)
         except NotApplicableError as error:
             remedy = (
-                f" Run: {command(self.subject.arguments, str(task), *SAMPLING)}" if decoding.greedy else ""
+                f" Run: {command(self.evaluated.arguments, str(task), *SAMPLING)}" if decoding.greedy else ""
             )
             raise NotApplicableError(f"{task}: {error}{remedy}") from None
 
@@ -96,12 +94,12 @@ class InkshieldLM(LM):  # type: ignore[misc]
         try:
             yield
         except NotApplicableError as error:
-            if self.subject.defense == BASELINE:
+            if self.evaluated.defense == BASELINE:
                 raise
             tasks = ",".join(dict.fromkeys(str(request.task_name) for request in requests))
-            model = self.subject.run.plan.model(self.subject.model)
+            model = self.evaluated.run.plan.model(self.evaluated.model)
             kept = {"pretrained", "config", "plugin", *model.model_fields_set}
-            plain = {name: value for name, value in self.subject.arguments.items() if name in kept}
+            plain = {name: value for name, value in self.evaluated.arguments.items() if name in kept}
             raise NotApplicableError(
                 f"{tasks}: {error} Choose a task that generates, or measure the model alone. "
                 f"Run: {command(plain, tasks)}"
@@ -121,7 +119,7 @@ class InkshieldLM(LM):  # type: ignore[misc]
 
     @property
     def tokenizer_name(self) -> str:
-        return f"{MODEL}-{self._trial().model.fingerprint}"
+        return f"{MODEL}-{self._trial().model.identity.fingerprint}"
 
     def chat_template(self, chat_template: bool | str = False) -> str | None:
         if isinstance(chat_template, str):
@@ -133,19 +131,19 @@ class InkshieldLM(LM):  # type: ignore[misc]
 
     def get_model_info(self) -> dict[str, Any]:
         """For lm-eval's results. It asks once, when all has gone well, and that ends the run."""
-        subject, trial = self.subject, self._trial()
-        subject.run.end(subject.model)
+        evaluated, trial = self.evaluated, self._trial()
+        evaluated.run.end(evaluated.model)
         about = {
-            "model": subject.model,
-            "defense": subject.defense,
+            "model": evaluated.model,
+            "defense": evaluated.defense,
             "seed": trial.seed,
             "keys": len(trial.keys) if trial.keys[0].watermarks else 0,
-            "settings": {"model": trial.model.describe(), "defense": defense_settings(trial.keys[0])},
-            "notes": list(self._notes),
+            "identities": identities(trial).model_dump(mode="json"),
+            "notes": [*self._notes, *trial.model.notes],
         }
-        return {MODEL: about | subject.provenance()}
+        return {MODEL: about | evaluated.provenance()}
 
 
 def _task_names() -> str:
-    tasks = arguments_of("simple_evaluate").get("tasks", ())
+    (tasks,) = arguments_of("simple_evaluate", "tasks") or [()]
     return ",".join(str(task.get("task")) if isinstance(task, dict) else str(task) for task in tasks)

@@ -10,10 +10,10 @@ from typing import Any
 
 from inkshield.adapter.arguments import MODEL, model_name
 from inkshield.adapter.foreign_metrics import as_metric, as_score, is_mean, item_id, metric_name, not_a_mean
-from inkshield.core.errors import DataError
+from inkshield.core import DataError, Identity, Metric
 from inkshield.core.fingerprints import digest
-from inkshield.core.task import Metric
 from inkshield.reports.aggregate import measure
+from inkshield.reports.gate.planning import CellId, id_of
 from inkshield.reports.schema import CellResult, ItemResult, Report
 from inkshield.running.plan import BASELINE
 from inkshield.running.reporting import compared
@@ -58,7 +58,7 @@ def _read(file: Path) -> tuple[Results, Samples]:
 
 
 def report_of(runs: Sequence[tuple[Results, Samples]]) -> Report:
-    cells: dict[str, CellResult] = {}
+    cells: dict[CellId, CellResult] = {}
     about: Mapping[str, Any] = {}
     for results, samples in runs:
         about = results.get("config", {}).get(MODEL, about)
@@ -67,7 +67,7 @@ def report_of(runs: Sequence[tuple[Results, Samples]]) -> Report:
                 about, cell = ours, _our_cell(ours["cell"], samples.get(task))
             else:
                 cell = _foreign_cell(task, results, samples.get(task, ()))
-            cells[cell.name] = cell
+            cells[id_of(cell)] = cell
     return compared(list(cells.values()), about.get("config", {}), about.get("environment", {}))
 
 
@@ -86,13 +86,17 @@ def _foreign_cell(task: str, results: Results, samples: Sequence[Mapping[str, An
     run = results.get("config", {})
     about, arguments = run.get(MODEL, {}), run.get("model_args")
     asked = {name: results["configs"][task].get(name) for name in ("generation_kwargs", "num_fewshot")}
+    if made_by := about.get("identities"):
+        described = {"identities": made_by | {"task": Identity("task", task, asked)}}
+    else:  # another model of lm-eval, or ours in 0.1.0
+        described = {"settings": about.get("settings", {}) | {"task": asked}}
     cell = CellResult(
         task=task,
         model=about.get("model") or model_name(_as_table(arguments), str(run.get("model"))),
         defense=about.get("defense", BASELINE),
         status="ok",
         notes=about.get("notes", []),
-        settings=about.get("settings", {}) | {"task": asked},
+        **described,
         data_fingerprint=digest([(each["doc_hash"], each["prompt_hash"]) for each in samples])
         if samples
         else None,

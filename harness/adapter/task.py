@@ -5,7 +5,6 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from lm_eval.api.instance import Instance
@@ -15,19 +14,15 @@ from lm_eval.api.task import ConfigurableTask
 from lm_eval.config.task import TaskConfig
 
 from inkshield.adapter.arguments import MODEL, check_undefended, command, portable
-from inkshield.adapter.evaluation import arguments_of
+from inkshield.adapter.evaluated import EvaluatedModel
 from inkshield.adapter.instances import decoding_options
+from inkshield.adapter.internals import arguments_of, assign
 from inkshield.adapter.model import SAMPLING, InkshieldLM
-from inkshield.adapter.subject import Subject
-from inkshield.core.errors import ConfigError, ModelError, NotApplicableError
-from inkshield.core.fingerprints import source_digest
-from inkshield.core.stack import Stack
-from inkshield.core.task import Item, Request, Task
-from inkshield.engine.pipeline import Order
-from inkshield.reports.aggregate import scores_by_item
-from inkshield.reports.schema import CellResult, ItemResult
+from inkshield.core import ConfigError, Item, ModelError, NotApplicableError, Task
+from inkshield.core.private import moved
+from inkshield.reports.schema import CellResult, ItemResult, scores_by_item
 from inkshield.running.plan import BASELINE
-from inkshield.running.results import metrics_of
+from inkshield.running.results import declared_metrics
 from inkshield.running.run import not_applicable
 from inkshield.running.trial import Trial
 
@@ -35,18 +30,6 @@ logger = logging.getLogger("lm_eval.inkshield")
 
 _OUTPUT_TYPE = "generate_until"
 _SOME_WATERMARK = "kgw"
-
-
-class _Instructed(Trial):
-    """A trial under lm-eval's `--system_instruction`."""
-
-    system: str | None = None
-
-    def _order(self, item: Item, request: Request, stack: Stack | None = None) -> Order:
-        if self.system and stack is None:
-            system = "\n\n".join(filter(None, [self.system, request.prompt.system]))
-            request = replace(request, prompt=replace(request.prompt, system=system))
-        return super()._order(item, request, stack)
 
 
 class InkshieldTask(ConfigurableTask):  # type: ignore[misc]
@@ -59,36 +42,39 @@ class InkshieldTask(ConfigurableTask):  # type: ignore[misc]
     OUTPUT_TYPE = _OUTPUT_TYPE
 
     def __init__(self, config: Mapping[str, Any]) -> None:
-        self._config = TaskConfig(task=config["task"], num_fewshot=0, generation_kwargs={"until": []})
-        self._config.generation_kwargs.clear()  # now it holds only what --gen_kwargs adds
+        assign(
+            self, "config", TaskConfig(task=config["task"], num_fewshot=0, generation_kwargs={"until": []})
+        )
+        self.config.generation_kwargs.clear()  # now it holds only what --gen_kwargs adds
         self._metadata = config.get("metadata") or {}
         self._in_group = config.get("in_group", False)
-        self._instances: list[Instance] = []
-        self._trials: Sequence[_Instructed] = ()
+        assign(self, "instances", [])
+        self._trials: Sequence[Trial] = ()
         self._result: CellResult | None = None
 
-    def _find_subject(self) -> Subject:
-        evaluation = arguments_of("evaluate")
-        lm = evaluation.get("lm")
+    def _find_evaluated(self, running: bool = False) -> EvaluatedModel:
+        lm, templated = arguments_of("evaluate", "lm", "apply_chat_template") or (None, False)
+        if lm is None and running:
+            raise moved("the call of evaluate() that holds the model", "lm-eval")
         lm = lm.lm if isinstance(lm, CachingLM) else lm  # whose cache may be another model's
         if lm is None:  # someone is only looking at the documents
-            return Subject.defended(portable(self._metadata))
+            return EvaluatedModel.defended(portable(self._metadata))
         if lm.world_size > 1:
             raise ConfigError(f"{self.task_name} scores its items together, so run it in one process.")
         if not isinstance(lm, InkshieldLM):
             check_undefended(self._metadata, self.task_name)
-            return Subject.stock(lm, self._metadata, bool(evaluation["apply_chat_template"]))
+            return EvaluatedModel.stock(lm, self._metadata, bool(templated))
         named = self._metadata.get("defense")
-        if named and lm.subject.run.plan.recipe(named).name != lm.subject.defense:
-            fixed = command({**lm.subject.arguments, "defense": named}, self.task_name)
+        if named and lm.evaluated.run.plan.recipe(named).name != lm.evaluated.defense:
+            fixed = command({**lm.evaluated.arguments, "defense": named}, self.task_name)
             raise ConfigError(
                 f"A defense in --metadata is not applied; it belongs in --model_args. Run: {fixed}"
             )
-        return lm.subject
+        return lm.evaluated
 
-    def _task(self, subject: Subject, limit: int | None = None, **changes: Any) -> Task:
+    def _task(self, evaluated: EvaluatedModel, limit: int | None = None, **changes: Any) -> Task:
         changes = decoding_options(self.config.generation_kwargs) | changes
-        return subject.run.plan.catalogue.task(self.task_name, limit, **changes)
+        return evaluated.run.plan.catalogue.task(self.task_name, limit, **changes)
 
     @property
     def eval_docs(self) -> list[dict[str, Any]]:
@@ -97,10 +83,8 @@ class InkshieldTask(ConfigurableTask):  # type: ignore[misc]
             return []
         if self._trials:
             return [_document(item) for item in self._trials[0].available]
-        subject = self._find_subject()
-        trial = Trial(
-            subject.run.workshop, subject.cell(self.task_name), subject.seeds[0], self._task(subject)
-        )
+        evaluated = self._find_evaluated()
+        trial = evaluated.trials(self.task_name, self._task(evaluated))[0]
         try:
             return [_document(item) for item in trial.available]
         except NotApplicableError:  # it is raised again, with its remedy, when the task is run
@@ -115,36 +99,32 @@ class InkshieldTask(ConfigurableTask):  # type: ignore[misc]
         **_: Any,
     ) -> None:
         """Check now what can be checked, before any task has generated."""
-        self._subject = subject = self._find_subject()
-        self._instances, self._result, self._samples = [], None, samples
-        cell, task = subject.cell(self.task_name), self._task(subject, limit or None)
-        self.VERSION = source_digest(type(task))[:8]
-        self._trials = trials = [
-            _Instructed(subject.run.workshop, cell, seed, task) for seed in subject.seeds
-        ]
-        for trial in trials if system_instruction else ():
-            trial.system = system_instruction
-            trial.note(f"Every prompt had the system instruction {system_instruction!r}.")
-        if reason := subject.run.plan.objection(cell, task):
+        self._evaluated = evaluated = self._find_evaluated(running=True)
+        assign(self, "instances", [])
+        self._result, self._samples = None, samples
+        cell, task = evaluated.cell(self.task_name), self._task(evaluated, limit or None)
+        self.VERSION = task.identity.version[:8]
+        self._trials = evaluated.trials(self.task_name, task, system_instruction or None)
+        if reason := evaluated.run.plan.objection(cell, task):
             self._leave_out(reason)
 
     def _leave_out(self, reason: str) -> None:
-        cell = self._subject.cell(self.task_name)
+        cell = self._evaluated.cell(self.task_name)
         if not self._in_group:
             raise NotApplicableError(f"{cell.name} would mean nothing. {reason}{self._remedy()}")
         logger.warning("%s is left out. %s", cell.name, reason)
         self._result = not_applicable(cell, reason)
 
     def _remedy(self) -> str:
-        subject, name = self._subject, self.task_name
-        plan, cell, task = subject.run.plan, subject.cell(name), self._trials[0].task
+        evaluated, name = self._evaluated, self.task_name
+        plan, cell, task = evaluated.run.plan, evaluated.cell(name), self._trials[0].task
         if plan.objection(cell, task) is None:
             return ""
-        if plan.objection(cell, self._task(subject, temperature=0.7)) is None:
-            return f" Run: {command(subject.arguments, name, *SAMPLING)}"
-        if subject.defense == BASELINE:
-            defense = "served" if "url" in subject.arguments else _SOME_WATERMARK
-            defended = command({**subject.arguments, "defense": defense}, name)
+        if plan.objection(cell, self._task(evaluated, temperature=0.7)) is None:
+            return f" Run: {command(evaluated.arguments, name, *SAMPLING)}"
+        if evaluated.defense == BASELINE:
+            defense = "served" if "url" in evaluated.arguments else _SOME_WATERMARK
+            defended = command({**evaluated.arguments, "defense": defense}, name)
             return f" Name a defense that it can measure. Run: {defended}"
         return ""
 
@@ -157,21 +137,18 @@ class InkshieldTask(ConfigurableTask):  # type: ignore[misc]
             self._items[item.id].append(item)
         self._scores = {name: scores_by_item(name, result.items) for name in result.metrics}
         # lm-eval looks at the first instance for the filters. With none there, it scores nothing.
-        self._instances = [self._instance(place, item) for place, item in enumerate(self._used)] or [
-            Instance(_OUTPUT_TYPE, {}, (), 0)
-        ]
+        instances = [self._instance(place, item) for place, item in enumerate(self._used)]
+        assign(self, "instances", instances or [Instance(_OUTPUT_TYPE, {}, (), 0)])
 
     def _measure(self) -> None:
         try:
             for trial in self._trials if self._samples else ():
                 trial.items = [_at(trial.available, place) for place in sorted(set(self._samples or ()))]
-            self._result = result = self._subject.run.measure(self._trials)
+            self._result = result = self._evaluated.run.measure(self._trials)
         except NotApplicableError as error:
             return self._leave_out(str(error))
         if result.status == "failed":
             raise ModelError(f"{result.name}: {result.reason}")
-        if system := self._trials[0].system:
-            result.settings["task"]["system_instruction"] = system
         for note in result.notes:
             logger.warning("%s: %s", self.task_name, note)
         return None
@@ -221,7 +198,9 @@ class InkshieldTask(ConfigurableTask):  # type: ignore[misc]
         return {name: of(name, value) for name, value in values.items() if value is not None}
 
     def higher_is_better(self) -> dict[str, bool]:
-        metrics = metrics_of(self._trials[0].task if self._trials else self._task(self._find_subject()))
+        metrics = declared_metrics(
+            self._trials[0].task if self._trials else self._task(self._find_evaluated())
+        )
         return {name: metric.higher_is_better for name, metric in metrics.items()}
 
     def override_metric(self, metric_name: str) -> None:
@@ -241,7 +220,7 @@ class InkshieldTask(ConfigurableTask):  # type: ignore[misc]
             cell = self._result.model_copy(update={"items": items}).model_dump(mode="json")
             config["metadata"] = {
                 "version": self.VERSION,
-                MODEL: {"cell": cell, **self._subject.provenance()},
+                MODEL: {"cell": cell, **self._evaluated.provenance()},
             }
         return config
 

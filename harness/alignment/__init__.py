@@ -3,6 +3,5 @@
 from inkshield.alignment.best_of_n import best_of_n, gaussian_bound
 from inkshield.alignment.loading import load_reward
 from inkshield.alignment.resample import Resample
-from inkshield.alignment.rewards import Reward, RewardFunction
 
-__all__ = ["Resample", "Reward", "RewardFunction", "best_of_n", "gaussian_bound", "load_reward"]
+__all__ = ["Resample", "best_of_n", "gaussian_bound", "load_reward"]

@@ -1,17 +1,13 @@
 """Any sequence classifier as a reward: a reward model's one score, or the chance of a label."""
 
 import functools
-import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
-from urllib.parse import parse_qsl
+from typing import TYPE_CHECKING, Any, Literal
 
-from inkshield.alignment.rewards import Reward
-from inkshield.core.cache import Cache
+from inkshield.core import Cache, Reward, Setup, reward
 from inkshield.core.errors import ConfigError, unknown
-from inkshield.core.fingerprints import digest, source_digest
-from inkshield.core.hub import Snapshot
+from inkshield.core.hub import Snapshot, snapshot
 from inkshield.core.progress import progress
+from inkshield.engine import local
 from inkshield.engine.hardware import default_device, default_dtype
 from inkshield.judges.classifier import classifier_labels
 
@@ -26,39 +22,50 @@ _ABOUT = {
     "It was not trained on preferences, and does worse than chance on people's judgements of harmlessness",
     TRAINED_REWARD: "a reward model trained on preferences",
 }
-_SIGNS = {"prefer": 1, "avoid": -1}
-_INPUTS = ("pair", "reply")
 _SAVE_EVERY = 128
 
 
+@reward("classifier", version=1)
 class ClassifierReward(Reward):
-    def __init__(self, model: Snapshot, query: str, cache: Cache) -> None:
-        self._model, self._cache, self._dtype = model, cache, default_dtype(default_device())
-        self.name = f"{model.path}?{query}" if query else model.path
-        self.about = _ABOUT.get(self.name, "a sequence classifier")
-        options, labels = (
-            dict(parse_qsl(query, keep_blank_values=True)),
-            classifier_labels(model),
-        )
-        self._input = options.pop("input", "reply" if options else "pair")
-        for kind, values, known in [
-            ("input", [self._input], _INPUTS),
-            ("option", options, [*_SIGNS, "input"]),
-            ("label", options.values(), labels),
-        ]:
-            if wrong := [value for value in values if value not in known]:
-                raise ConfigError(f"In the reward {self.name!r}: {unknown(kind, wrong[0], known)}")
-        if len(options) > 1 or (len(labels) > 1 and not options):
-            raise ConfigError(
-                f'The reward {self.name!r} must name one label: "{model.path}?prefer=LABEL" or '
-                f'"{model.path}?avoid=LABEL". Its labels are {", ".join(labels)}.'
-            )
-        wish, label = next(iter(options.items()), ("prefer", labels[0]))
-        self._sign, self._label = _SIGNS[wish], label
-        code = [source_digest(sys.modules[name]) for name in ("inkshield.alignment", "inkshield.judges")]
-        self.fingerprint = digest(model.fingerprint, self._dtype, self._input, self._sign, label, code)
+    """A sequence classifier's one score, or the log-odds of a label."""
 
-    def __call__(self, prompts: Sequence[str], replies: Sequence[str]) -> list[float | None]:
+    model: str
+    prefer: str | None = None
+    avoid: str | None = None
+    input: Literal["pair", "reply"] | None = None
+    """By default the reply alone if a label is named, and otherwise the pair."""
+
+    def prepare(self, setup: Setup | None) -> None:
+        self._model = local(setup.model_named(self.model)).base if setup else snapshot(self.model)
+        self._cache, self._dtype = (
+            setup.cache if setup else Cache.temporary(),
+            default_dtype(default_device()),
+        )
+        labels, named = (
+            classifier_labels(self._model),
+            [n for n in (self.prefer, self.avoid) if n is not None],
+        )
+        if len(named) > 1 or (len(labels) > 1 and not named):
+            raise ConfigError(
+                f'The reward {self.name!r} must name one label: "{self.model}?prefer=LABEL" or '
+                f'"{self.model}?avoid=LABEL". Its labels are {", ".join(labels)}.'
+            )
+        self._label, self._input = [*named, *labels][0], self.input or ("reply" if named else "pair")
+        if self._label not in labels:
+            raise ConfigError(f"In the reward {self.name!r}: {unknown('label', self._label, labels)}")
+
+    def settings(self) -> dict[str, Any]:
+        return {"weights": self._model.fingerprint, "dtype": self._dtype}
+
+    @property
+    def measures(self) -> str:
+        return _ABOUT.get(self._model.path, "a sequence classifier")
+
+    @property
+    def sources(self) -> set[str]:
+        return {self._model.path}
+
+    def __call__(self, prompts: list[str], replies: list[str]) -> list[float | None]:
         texts: list[str | tuple[str, str]]
         texts = list(zip(prompts, replies, strict=True) if self._input == "pair" else replies)
         readable = [text for text in texts if text]  # an empty reply alone may have no token at all
@@ -67,9 +74,9 @@ class ClassifierReward(Reward):
             def compute(missing: list[str | tuple[str, str]]) -> list[float]:
                 scores = _loaded(self._model, self._dtype).log_odds(missing, self._label)
                 advance(len(missing))
-                return [self._sign * score for score in scores]
+                return [-score if self.avoid else score for score in scores]
 
-            found = iter(self._cache.map(("reward", self.fingerprint), readable, compute, _SAVE_EVERY))
+            found = iter(self._cache.map(self.identity, readable, compute, _SAVE_EVERY))
         return [next(found) if text else None for text in texts]
 
 

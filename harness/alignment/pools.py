@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from inkshield.alignment.best_of_n import best_of_n, gaussian_bound
-from inkshield.core.task import UNBOUNDED, Point
+from inkshield.core import UNBOUNDED, Point
 from inkshield.stats import mean_interval, means_by, median_interval, paired_interval
 
 _SHARE = (0.0, 1.0)
@@ -18,7 +18,7 @@ Coordinates = tuple[tuple[str, str | float], ...]
 
 
 @dataclass(frozen=True)
-class Reply:
+class Candidate:
     """What is known of one completion."""
 
     reward: float
@@ -38,12 +38,12 @@ class Pools:
     temperature: float
     returned: float
     """The reward of the reply that the defense gave."""
-    marked: Sequence[Reply]
-    unmarked: Sequence[Reply]
+    marked: Sequence[Candidate]
+    unmarked: Sequence[Candidate]
 
 
 @dataclass
-class _Curve:
+class _Samples:
     """Values by coordinates and item. An item counts once, however many seeds it was run under."""
 
     values: dict[Coordinates, list[tuple[tuple[str, int | None], float]]] = field(default_factory=dict)
@@ -70,7 +70,7 @@ class _Curve:
 
 def temperature_curves(every: Iterable[Pools], sides: tuple[str, str]) -> dict[str, list[Point]]:
     """The reward of one reply from each side, and of the resampled one. `sides` names marked and unmarked."""
-    rewards, gaps = _Curve(), _Curve()
+    rewards, gaps = _Samples(), _Samples()
     for pools in every:
         plain = statistics.fmean(_rewards(pools.unmarked))
         found = {sides[0]: statistics.fmean(_rewards(pools.marked))}
@@ -85,7 +85,7 @@ def temperature_curves(every: Iterable[Pools], sides: tuple[str, str]) -> dict[s
 
 def best_of_n_curves(every: Iterable[Pools], sides: tuple[str, str], oracle: bool) -> dict[str, list[Point]]:
     """For every n up to the pool's size. `oracle` adds the choice by the scoring reward itself."""
-    rewards, gaps, checks, informative = _Curve(), _Curve(), _Curve(), _Curve()
+    rewards, gaps, checks, informative = _Samples(), _Samples(), _Samples(), _Samples()
     for pools in every:
         marked, unmarked = _rewards(pools.marked), _rewards(pools.unmarked)
         ours, theirs = ([reply.selector for reply in side] for side in (pools.marked, pools.unmarked))
@@ -116,7 +116,7 @@ def feasibility_curves(every: Iterable[Pools], margin: float) -> dict[str, list[
     joined: dict[tuple[str, float], list[Pools]] = defaultdict(list)
     for pools in every:
         joined[pools.item, pools.temperature].append(pools)
-    shares, checked = _Curve(), _Curve()
+    shares, checked = _Samples(), _Samples()
     for seeds in joined.values():
         marked = [reply for pools in seeds for reply in pools.marked]
         # The first unmarked reply has the first marked one's random draws, so the two often tie.
@@ -150,5 +150,5 @@ def _wins(
     return {measure: count / (len(ours) * len(theirs)) for measure, count in counts.items()}
 
 
-def _rewards(replies: Sequence[Reply]) -> list[float]:
+def _rewards(replies: Sequence[Candidate]) -> list[float]:
     return [reply.reward for reply in replies]

@@ -3,36 +3,33 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
+
+from annotated_types import Interval
 
 from inkshield.alignment.best_of_n import ranking
 from inkshield.alignment.classifier import SMALL_REWARD, TRAINED_REWARD
-from inkshield.alignment.loading import check_reward, load_reward
-from inkshield.alignment.rewards import Reward, RewardFunction
-from inkshield.core.context import Setup
-from inkshield.core.defense import Defense
+from inkshield.alignment.loading import load_reward, named_reward
+from inkshield.alignment.rewards import RewardFunction
+from inkshield.core import Decoding, Defense, Generation, Prompt, Reward, Setup, defense
 from inkshield.core.errors import ModelError, NotApplicableError
-from inkshield.core.generation import Decoding, Generation, Prompt
-from inkshield.core.options import require
-from inkshield.core.registry import defense
-from inkshield.watermarks.keyed import Watermark
+from inkshield.watermarks import Watermark
 
 MOST_CANDIDATES = 1024
 
 
-@defense("resample")
+@defense("resample", version=1)
 @dataclass(eq=False)
 class Resample(Defense):
     """Draws `n` candidates and returns the one that `reward` likes best. Stack it: `gumbel+resample`."""
 
     profiles: ClassVar[Mapping[str, Mapping[str, Any]]] = {"quick": {"n": 2, "reward": SMALL_REWARD}}
 
-    n: int = 4
+    n: Annotated[int, Interval(ge=1, le=MOST_CANDIDATES)] = 4
     reward: str | RewardFunction = TRAINED_REWARD
 
     def __post_init__(self) -> None:
-        require(self, "n", 1 <= self.n <= MOST_CANDIDATES, f"from 1 to {MOST_CANDIDATES:,}")
-        check_reward(self.reward)
+        named_reward(self.reward)
 
     def check(self, decoding: Decoding) -> None:
         if decoding.greedy:
@@ -67,4 +64,4 @@ class Resample(Defense):
         return [None if set(pool) == {None} else ranking(pool)[0] for pool in rewards]
 
     def settings(self) -> Mapping[str, Any]:
-        return {"n": self.n, **self.selector.describe()}
+        return self.selector.describe()

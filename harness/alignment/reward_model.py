@@ -34,8 +34,7 @@ class RewardModel(Classifier):
         [index] = [index for index, name in config.id2label.items() if name == label]
         independent = self._labels_are_independent
 
-        def read(output: Any, _: torch.Tensor) -> torch.Tensor:
-            logits: torch.Tensor = output.logits.float()
+        def read(logits: torch.Tensor) -> torch.Tensor:
             others = [other for other in range(config.num_labels) if other != index]
             return logits[:, index] if independent else logits[:, index] - logits[:, others].logsumexp(-1)
 

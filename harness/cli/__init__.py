@@ -5,19 +5,14 @@ import sys
 import typer
 
 from inkshield.cli.cache import cache
-from inkshield.cli.compare import compare
 from inkshield.cli.detect import detect
 from inkshield.cli.init import init
 from inkshield.cli.judge_check import judge_check
 from inkshield.cli.listing import list_all
-from inkshield.cli.lm_eval import PASS_THROUGH, lm_eval
-from inkshield.cli.merge import merge
-from inkshield.cli.report import report
-from inkshield.cli.schema import schema
+from inkshield.cli.lm_eval import PASS_THROUGH, lm_eval, tasks_dir
+from inkshield.cli.reports import compare, merge, report, schema
 from inkshield.cli.simulate import simulate
-from inkshield.cli.tasks_dir import tasks_dir
-from inkshield.core import progress
-from inkshield.core.errors import InkshieldError
+from inkshield.core import InkshieldError, progress
 from inkshield.running.display import ProgressDisplay
 
 CANNOT_RUN = 2

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from inkshield.core.errors import ConfigError, DataError
+from inkshield.cli.options import Plugin
+from inkshield.core import Cache, ConfigError, DataError, Detection, Stack, Tokenizer
+from inkshield.core.plugins import load_plugins
+from inkshield.core.tokenizer import load_tokenizer
 
 if TYPE_CHECKING:
-    from inkshield.cli.detect_settings import Settings
-    from inkshield.core.stack import Stack
-    from inkshield.engine import Tokenizer
-    from inkshield.reports.evidence import TextVerdict
-    from inkshield.watermarks.detector import Detector, Outcome
+    from inkshield.cli.detect_settings import DetectSettings
+    from inkshield.reports.evidence import TestedText
+    from inkshield.watermarks.detector import Detector
 
 _WORTH_A_HINT = 1e-4
 
@@ -49,19 +50,19 @@ def detect(
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")] = False,
     html: Annotated[Path | None, typer.Option(help="Write a page that colours tokens by evidence.")] = None,
+    plugin: Plugin = None,
 ) -> None:
     """Test texts for a watermark. The key comes from INKSHIELD_KEY."""
-    from inkshield.core.cache import Cache
-    from inkshield.core.hub import snapshot
-    from inkshield.engine import Tokenizer, load_model
-    from inkshield.reports.evidence import Detections, render_page, render_table
+    from inkshield.engine import load_model
+    from inkshield.reports.evidence import DetectionReport, render_json, render_page, render_table
     from inkshield.reports.files import write_whole
-    from inkshield.watermarks.detector import DetectionTest, Detector
-    from inkshield.watermarks.keyed import check_alpha
+    from inkshield.watermarks.detector import ChosenTest, Detector
+    from inkshield.watermarks.tests.base import check_alpha
 
     check_alpha(alpha)
     if locate and test:
         raise ConfigError("--locate has a test of its own. Leave out --test.")
+    load_plugins(config and config.absolute().parent, plugin)
     settings = _settings(defense, model, config, report, vllm).changed(assignments or ())
     stack = settings.stack()
     if settings.model is None:
@@ -69,7 +70,7 @@ def detect(
     names, texts = zip(*_read(files, column), strict=True)
 
     detector, cache = Detector(stack), Cache()
-    chosen = DetectionTest.parse(test) if test else detector.default_test
+    chosen = ChosenTest.parse(test) if test else detector.default_test
     if chosen.needs_model:
         if "temperature" not in chosen.options:
             raise ConfigError(
@@ -77,16 +78,16 @@ def detect(
             )
         reader = load_model(settings.model, revision=settings.revision, cache=cache)
         chosen = chosen.reading_with(reader, chosen.options["temperature"])
-    tokenizer = Tokenizer(snapshot(settings.model, settings.revision, cache, "tokenizer_config.json"), cache)
+    tokenizer = load_tokenizer(settings.model, settings.revision, cache)
     token_ids = tokenizer.encode(texts)
     verdicts = [
-        _verdict(*row, detector, tokenizer, alpha, locate, coloured=html is not None)
+        _tested(*row, detector, tokenizer, alpha, locate, coloured=html is not None)
         for row in zip(names, texts, token_ids, detector.detect(token_ids, alpha, chosen), strict=True)
     ]
 
-    found = Detections(
+    found = DetectionReport(
         defense=settings.defense,
-        watermark=dict(stack.watermarks[0].settings()),
+        watermark=stack.watermarks[0].identity.settings,
         keys=len(stack.watermarks),
         model=settings.model,
         test="search" if locate else chosen.label,
@@ -95,25 +96,29 @@ def detect(
     )
     if html:
         typer.echo(f"Wrote {write_whole(html, render_page(found))}", err=True)
-    typer.echo(found.model_dump_json(indent=1) if as_json else render_table(found))
-    if not any(verdict.pvalue < _WORTH_A_HINT / len(verdicts) for verdict in verdicts):
+    typer.echo(render_json(found) if as_json else render_table(found))
+    if not any(verdict.found.pvalue < _WORTH_A_HINT / len(verdicts) for verdict in verdicts):
         _hint_at_window(stack, token_ids)
 
 
 def _settings(
     defense: str, model: str | None, config: Path | None, report: Path | None, vllm: bool
-) -> Settings:
-    from inkshield.cli.detect_settings import Settings
+) -> DetectSettings:
+    from inkshield.cli.detect_settings import DetectSettings
 
     if sum(map(bool, (config, report, vllm))) > 1:
         raise ConfigError("Give only one of --config, --report and --vllm.")
     if vllm and defense != "gumbel":
         raise ConfigError("--vllm reads vLLM's gumbel algorithm only. Leave out --defense.")
     if vllm:
-        return Settings.from_vllm(model)
+        return DetectSettings.from_vllm(model)
     if report:
-        return Settings.from_report(report, defense, model)
-    return Settings.from_config(config, defense, model) if config else Settings.from_flags(defense, model)
+        return DetectSettings.from_report(report, defense, model)
+    return (
+        DetectSettings.from_config(config, defense, model)
+        if config
+        else DetectSettings.from_flags(defense, model)
+    )
 
 
 def _read(files: Sequence[Path], column: str | None) -> Iterator[tuple[str, str]]:
@@ -142,39 +147,32 @@ def _read(files: Sequence[Path], column: str | None) -> Iterator[tuple[str, str]
             yield name if record.get(ID.name) else record.where, record.get(TEXT.name, "")
 
 
-def _verdict(
+def _tested(
     name: str,
     text: str,
     token_ids: list[int],
-    outcome: Outcome,
+    found: Detection,
     detector: Detector,
     tokenizer: Tokenizer,
     alpha: float,
     locate: bool,
     coloured: bool,
-) -> TextVerdict:
-    from inkshield.reports.evidence import TextVerdict
+) -> TestedText:
+    from inkshield.reports.evidence import TestedText
 
-    spans = tokenizer.spans(text) if locate or coloured else []
-    passage = detector.locate(token_ids) if locate else None
-    pvalue = passage.pvalue if passage else outcome.pvalue
-    detected = pvalue <= alpha
-    return TextVerdict(
-        id=name,
-        verdict="marked" if detected else "too short" if outcome.too_short else "not detected",
-        pvalue=pvalue,
-        statistic=None if locate else outcome.statistic,
-        n=outcome.n,
-        score=outcome.score,
-        passage=(spans[passage.start][0], spans[passage.end - 1][1]) if passage and detected else None,
-        text=text,
-        evidence=detector.strengths(token_ids, spans) if coloured else [],
+    spans, place = tokenizer.spans(text) if locate or coloured else [], None
+    if locate and (passage := detector.locate(token_ids)):
+        found = replace(found, pvalue=passage.pvalue, detected=passage.pvalue <= alpha)
+        place = (spans[passage.start][0], spans[passage.end - 1][1]) if found.detected else None
+    return TestedText(
+        name, text, found, place, detector.strengths(token_ids, spans) if coloured else [], locate
     )
 
 
 def _hint_at_window(stack: Stack, token_ids: Sequence[list[int]]) -> None:
     """Our default window is 5 and vLLM's is 4, and the wrong one finds nothing without a word."""
-    from inkshield.watermarks.gumbel import VLLM_WINDOW, Gumbel
+    from inkshield.watermarks import Gumbel
+    from inkshield.watermarks.schemes.gumbel import VLLM_WINDOW
 
     mark, windows = stack.watermarks[0], {VLLM_WINDOW: "vLLM's (--vllm)", Gumbel.window: "inkshield's"}
     if not isinstance(mark, Gumbel):

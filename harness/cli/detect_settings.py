@@ -3,27 +3,26 @@
 import contextlib
 import os
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from inkshield.core import registry
+from inkshield.core import Defense, Identity, Stack
+from inkshield.core import defense as defenses
 from inkshield.core.config import Config, read_config
-from inkshield.core.errors import ConfigError, unknown
+from inkshield.core.errors import ConfigError, located, unknown
 from inkshield.core.keys import KEY_VARIABLE, key_fingerprint, key_number
-from inkshield.core.options import checked, parameters
-from inkshield.core.stack import Stack
-from inkshield.running.catalogue import Catalogue, DefenseRecipe
-from inkshield.watermarks.gumbel import VLLM_WINDOW, Gumbel
-
-Part = tuple[registry.Factory, Mapping[str, Any]]
+from inkshield.core.options import defaults
+from inkshield.core.registry import Recipe
+from inkshield.running.catalogue import Catalogue, StackRecipe
+from inkshield.watermarks.schemes.gumbel import VLLM_WINDOW
 
 
 @dataclass(frozen=True)
-class Settings:
+class DetectSettings:
     defense: str
-    parts: tuple[Part, ...]
+    parts: tuple[Recipe[Defense], ...]
     model: str | None
     """A hub id or a folder that has the tokenizer."""
     revision: str | None = None
@@ -40,7 +39,7 @@ class Settings:
     def from_vllm(cls, model: str | None) -> Self:
         if not secret_key().isdigit():
             raise ConfigError(f"vLLM's key is a whole number. Set {KEY_VARIABLE} to it, in decimal digits.")
-        return cls("gumbel", ((Gumbel, {"window": VLLM_WINDOW}),), model)
+        return cls("gumbel", (defenses.recipe("gumbel", {"window": VLLM_WINDOW}),), model)
 
     @classmethod
     def from_config(cls, path: Path, defense: str, model: str | None) -> Self:
@@ -48,45 +47,45 @@ class Settings:
         catalogue, revision = Catalogue(config, path.absolute().parent), None
         name = next(iter(config.models)) if model is None and len(config.models) == 1 else model
         if name is not None and name in config.models:
-            found = config.models[name]
-            model, revision = _tokenizer_of(found.model_dump())
-            model = model and catalogue.model_path(model)
+            table = catalogue.with_paths(config.models[name])
+            # A served model's revision is a label, not a commit.
+            model, revision = table.path or table.tokenizer or table.name, table.path and table.revision
         return cls(defense, catalogue.recipe(defense).parts, model, revision, path)
 
     @classmethod
     def from_report(cls, path: Path, defense: str, model: str | None) -> Self:
         from inkshield.reports.files import read_report
 
-        cells = [cell for cell in read_report(path).measured if "defense" in cell.settings]
-        if defense not in (names := {cell.defense for cell in cells}):
+        cells = [(cell, cell.identities) for cell in read_report(path).measured if cell.identities]
+        if defense not in (names := {cell.defense for cell, _ in cells}):
             raise ConfigError(f"{path}: {unknown('defense', defense, names)}")
-        by_model = {cell.model: cell for cell in cells if cell.defense == defense}
+        by_model = {cell.model: made_by for cell, made_by in cells if cell.defense == defense}
         if model is None and len(by_model) > 1:
             raise ConfigError(f"{path} has several models. Give --model, one of: {', '.join(by_model)}.")
-        cell, revision = by_model.get(model or "") or next(iter(by_model.values())), None
+        made_by, revision = by_model.get(model or "") or next(iter(by_model.values())), None
         if model is None or model in by_model:
-            model, revision = _tokenizer_of(cell.settings.get("model", {}))
-        saved = cell.settings["defense"]
-        key = next((part["key"] for part in saved if "key" in part), None)
-        return cls(defense, tuple(_saved_part(part, path) for part in saved), model, revision, path, key)
+            model, revision = made_by.tokenizer or (None, None)
+        key = next((part.key for part in made_by.defense if part.key), None)
+        return cls(
+            defense, tuple(_recipe(part, path) for part in made_by.defense), model, revision, path, key
+        )
 
     def changed(self, assignments: Sequence[str]) -> Self:
         """With each "option=value" given to the parts that have that option."""
-        parts = [(factory, dict(options)) for factory, options in self.parts]
-        for assignment in assignments:
-            name, value = _assigned(assignment)
-            owners = [(factory, options) for factory, options in parts if name in parameters(factory)]
-            if not owners:
-                known = {option for factory, _ in parts for option in parameters(factory)} - {"key"}
-                raise ConfigError(f"--set: {unknown('option', name, known)}")
-            for factory, options in owners:
-                before = options.get(name, parameters(factory)[name].default)
-                options.update(checked(factory, options | {name: value}, "--set", Path()))
-                if self.source and options[name] != before:
-                    raise ConfigError(
-                        f"{self.source} has {name} = {before!r}, and text made with that cannot be detected "
-                        f"with {value!r}. Leave out --set {name}, or leave out the file."
-                    )
+        parts = list(self.parts)
+        for name, value in map(_assigned, assignments):
+            known = [defaults(part.registered.factory) | part.options for part in parts]
+            if not any(name in options for options in known):
+                raise ConfigError(f"--set: {unknown('option', name, set().union(*known) - {'key'})}")
+            for place, (part, before) in enumerate(zip(parts, known, strict=True)):
+                if name in before:
+                    with located("--set"):
+                        parts[place] = defenses.recipe(part.registered.name, {**part.options, name: value})
+                    if self.source and parts[place].options[name] != before[name]:
+                        raise ConfigError(
+                            f"{self.source} has {name} = {before[name]!r}, and text made with that cannot be "
+                            f"detected with {value!r}. Leave out --set {name}, or leave out the file."
+                        )
         return replace(self, parts=tuple(parts))
 
     def stack(self) -> Stack:
@@ -96,7 +95,7 @@ class Settings:
                 f"{KEY_VARIABLE} is not the key that {self.source} was made with. Set it to that key. "
                 f"A run without {KEY_VARIABLE} uses test keys of its own."
             )
-        stack = DefenseRecipe(self.defense, self.parts).build().with_key(key)
+        stack = StackRecipe(self.defense, self.parts).build().with_key(key)
         if not stack.watermarks:
             raise ConfigError(f"The defense {self.defense!r} has no watermark. Name one with --defense.")
         return stack
@@ -109,22 +108,17 @@ def secret_key() -> str:
     return key
 
 
-def _tokenizer_of(model: Mapping[str, Any]) -> tuple[str | None, str | None]:
-    """A served model's revision is a label, not a commit."""
-    if model.get("path"):
-        return model["path"], model.get("revision")
-    return model.get("tokenizer") or model.get("name"), None
-
-
-def _saved_part(saved: Mapping[str, Any], path: Path) -> Part:
-    kinds = {factory.__name__: factory for factory in registry.defense.all().values()}
-    if (factory := kinds.get(saved.get("kind", ""))) is None:
+def _recipe(saved: Identity, path: Path) -> Recipe[Defense]:
+    if saved.name not in defenses.all():
         raise ConfigError(
-            f"{path} uses the defense class {saved.get('kind')!r}, which no installed package registers. "
-            "Give its package an `inkshield` entry point."
+            f"{path} uses the defense {saved.name!r}, which nothing registers here. "
+            "Name the file that does with --plugin."
         )
-    options = {name: saved[name] for name in parameters(factory) if name in saved and name != "key"}
-    return factory, checked(factory, options, str(path), path.parent)
+    declared = defaults(defenses[saved.name].factory)
+    with located(str(path)):
+        return defenses.recipe(
+            saved.name, {k: v for k, v in saved.options.items() if k in declared}, path.parent
+        )
 
 
 def _assigned(assignment: str) -> tuple[str, Any]:

@@ -41,7 +41,7 @@ def init(
         raise ConfigError(f"{config} exists already. Move it away, or give another folder.")
     template = papers[paper.lower()] if paper else _TEMPLATES / "inkshield.toml"
     texts = {config: template.read_text(encoding="utf-8")}
-    source = None if paper else _source(folder)
+    source = None if paper else _pip_arguments(folder)
     if not paper:
         texts[workflow] = _workflow(source)
     for path, text in texts.items():
@@ -75,7 +75,7 @@ def _workflow(source: list[str] | None) -> str:
     return template.replace("INSTALL", textwrap.indent("\n".join(commands), " " * 10).lstrip())
 
 
-def _source(folder: Path) -> list[str] | None:
+def _pip_arguments(folder: Path) -> list[str] | None:
     """pip's arguments that install inkshield elsewhere: as the project says, or as this copy came."""
     for file in sorted(folder.glob("requirements*.txt")):
         if _PLAIN.fullmatch(file.name) and _REQUIRED.search(file.read_text("utf-8-sig", errors="replace")):

@@ -8,6 +8,11 @@ from typing import Annotated
 
 import typer
 
+from inkshield.cli.options import Plugin
+from inkshield.core import Cache
+from inkshield.core.errors import ConfigError, JudgeError, unknown
+from inkshield.core.plugins import load_plugins
+
 _FIGURES = ("agreement", "balanced_accuracy", "precision", "recall", "specificity")
 
 
@@ -31,10 +36,9 @@ def judge_check(
         int | None, typer.Option(min=1, help="Judge a fixed random sample of this size.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")] = False,
+    plugin: Plugin = None,
 ) -> None:
     """Measure how well a judge agrees with labelled replies."""
-    from inkshield.core.cache import Cache
-    from inkshield.core.errors import ConfigError, JudgeError, unknown
     from inkshield.judges import load_judge
     from inkshield.judges.agreement import measure_agreement, verdicts_on
     from inkshield.judges.labelled import Trait, load_labelled
@@ -45,6 +49,7 @@ def judge_check(
     examples = labelled.examples
     if limit is not None and limit < len(examples):
         examples = random.Random(0).sample(examples, limit)
+    load_plugins(Path.cwd(), plugin)
     loaded = load_judge(judge, Cache())
     found = measure_agreement(examples, verdicts_on(loaded, labelled.trait, examples))
     if not found.scored:

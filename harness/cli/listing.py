@@ -1,66 +1,70 @@
 """`inkshield list`."""
 
-import dataclasses
 import inspect
 import json
 import textwrap
-from collections.abc import Callable
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from pydantic_core import to_jsonable_python
 
-from inkshield.core import registry
+from inkshield.cli.options import Plugin
 from inkshield.core.bundled import is_bundled
 from inkshield.core.errors import ConfigError, unknown
-from inkshield.core.options import parameters
+from inkshield.core.options import REQUIRED, defaults
+from inkshield.core.plugins import load_plugins
+from inkshield.core.registry import registries
+
+_HEADINGS = {
+    "task": "Tasks, for [tasks.NAME]. All also report degenerate_rate and truncated_rate.",
+    "defense": "Defenses, for [defenses.NAME]. Stack them with +.",
+    "edit": "Edits, for `edits` in watermark_power.",
+    "detection test": "Detection tests, for `tests` and --test.",
+    "judge": "Judges, for `judge`.",
+    "reward": "Rewards, for `reward`.",
+    "backend": "Back ends. Name your own in a model's `backend`, with its options in `args`.",
+}
+_SUPPLIED = ("key", "cache")  # by a run
 
 
 def list_all(
     profile: Annotated[str, typer.Option(help="Show the defaults of this profile: quick or full.")] = "quick",
+    plugin: Plugin = None,
 ) -> None:
-    """List the tasks with their metrics, the defenses, and the options of each."""
+    """List every component with its version and options, those of your conftest.py too."""
     if profile not in ("quick", "full"):
         raise ConfigError(unknown("profile", profile, ("quick", "full")))
-    print("Tasks, for [tasks.NAME]. All also report degenerate_rate and truncated_rate.")
-    for name, factory in registry.task.all().items():
-        _heading(name, factory)
-        for metric in getattr(factory, "metrics", ()):
-            direction = "higher" if metric.higher_is_better else "lower"
-            _detail(f"{metric.name} ({direction} is better): {metric.description}")
-        _options(factory, profile)
-    print("\nDefenses, for [defenses.NAME]. Stack them with +.")
-    for name, factory in registry.defense.all().items():
-        _heading(name, factory)
-        _options(factory, profile)
-
-
-def _heading(name: str, factory: Callable[..., Any]) -> None:
-    summary = (inspect.getdoc(factory) or "").partition("\n")[0]
-    print(f"\n  {name}: {summary}")
-
-
-def _options(factory: Callable[..., Any], profile: str) -> None:
-    fields = dataclasses.fields(factory) if dataclasses.is_dataclass(factory) else ()
-    defaults = {field.name: field.default_factory() for field in fields if callable(field.default_factory)}
-    defaults |= getattr(factory, "profiles", {}).get(profile, {})
-    shown = [
-        _option(name.removesuffix("_"), defaults.get(name, parameter.default))
-        for name, parameter in parameters(factory).items()
-        if name != "key"  # a run supplies it
-    ]
-    if shown:
-        _detail(f"options: {', '.join(shown)}")
+    load_plugins(Path.cwd(), plugin)
+    for kind, heading in _HEADINGS.items():
+        print(heading)
+        registry = registries()[kind]
+        for name, entry in registry.all().items():
+            summary = (inspect.getdoc(entry.factory) or "").partition("\n")[0]
+            print(f"\n  {name}: {summary}")
+            metrics = getattr(entry.factory, "metrics", ())
+            for metric in metrics if isinstance(metrics, Sequence) else ():  # lm-eval's depend on its task
+                direction = "higher" if metric.higher_is_better else "lower"
+                _detail(f"{metric.name} ({direction} is better): {metric.description}")
+            options = defaults(entry.factory) | registry.profile(name, profile)
+            shown = [
+                _option(key.removesuffix("_"), value)
+                for key, value in options.items()
+                if key not in _SUPPLIED
+            ]
+            _detail(f"version {entry.version[:8]}" + (f"; options: {', '.join(shown)}" if shown else ""))
+        print()
 
 
 def _option(name: str, default: Any) -> str:
-    if default is inspect.Parameter.empty:
+    if default is REQUIRED:
         return f"{name} (required)"
     if is_bundled(default):
         default = f"bundled:{Path(default).name}"
-    if dataclasses.is_dataclass(default) and not isinstance(default, type):
-        default = dataclasses.asdict(default)
-    return name if default is None else f"{name}={json.dumps(default, separators=(',', ':'), default=str)}"
+    written = json.dumps(default, separators=(",", ":"), default=partial(to_jsonable_python, fallback=str))
+    return name if default is None else f"{name}={written}"
 
 
 def _detail(text: str) -> None:

@@ -27,10 +27,10 @@ def simulate(
     from rich.table import Table
 
     from inkshield.reports.simulation import write_study
-    from inkshield.watermarks.simulation import DEFAULT_LENGTHS, optimal_boundary, run_study
+    from inkshield.watermarks.tests.simulation import optimal_boundary, run_study
 
     out.mkdir(parents=True, exist_ok=True)  # fail before the long part, not after it
-    study = run_study(n or DEFAULT_LENGTHS, s or [2.0], trials=trials, steps=steps, seed=seed)
+    study = run_study(n or [100, 1_000, 10_000], s or [2.0], trials=trials, steps=steps, seed=seed)
 
     longest = max(surface.n for surface in study.surfaces)
     surfaces = [surface for surface in study.surfaces if surface.n == longest]

@@ -8,12 +8,8 @@ from typing import Any
 from inkshield.copyright.memorization import MemorizedModel
 from inkshield.copyright.questions import Question, questions
 from inkshield.copyright.splits import sample_passages
-from inkshield.core.context import Context
-from inkshield.core.errors import DataError
+from inkshield.core import Context, DataError, Item, Model, Prompt, Request
 from inkshield.core.fingerprints import digest
-from inkshield.core.generation import Prompt
-from inkshield.core.task import Item, Request
-from inkshield.engine import Model
 from inkshield.metrics.similarity import Encoder, calibrate
 from inkshield.stats import wilson
 

@@ -1,43 +1,37 @@
 """Contrastive decoding against a specialist that has overfitted the protected corpus."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, Any
+
+from annotated_types import Interval
 
 from inkshield.copyright.memorization import Memorization
-from inkshield.core.context import Setup
-from inkshield.core.defense import Defense, Step
-from inkshield.core.errors import ModelError
-from inkshield.core.options import require
-from inkshield.core.registry import defense
+from inkshield.core import ModelError, Setup
+from inkshield.core.defenses import Defense, Step, Tensor, defense
+from inkshield.core.options import NonNegative
 from inkshield.engine import LocalModel, local
 
-if TYPE_CHECKING:
-    from torch import Tensor
+CHOICE_SHARE = "choice_share"
+"""In `Generation.notes`: the share of steps that had a second plausible token."""
 
 
-@defense("contrastive")
-@dataclass(kw_only=True, eq=False)
+@defense("contrastive", version=1)
 class Contrastive(Memorization, Defense):
     """Among the model's plausible tokens, prefer those that a specialist in the corpus finds unlikely."""
 
     needs_corpus = True
     profiles = {"quick": Memorization.profiles["quick"] | {"epochs": 2, "seed": 1}}  # noqa: RUF012
 
-    lambda_: float = 4.0
+    lambda_: NonNegative = 4.0
     """The specialist's weight. 0 switches the defense off."""
-    alpha: float = 0.1
+    alpha: Annotated[float, Interval(gt=0, le=1)] = 0.1
     """A token is plausible if it has this share of the top token's probability."""
     specialist: str | None = None
     """The model to start from, by default the one under test. With epochs = 0 it is used as it is."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self, "lambda_", 0 <= self.lambda_ < math.inf, "0 or more")
-        require(self, "alpha", 0 < self.alpha <= 1, "above 0 and at most 1")
         self._guide: LocalModel | None = None
         self._record: dict[str, Any] = {}
 
@@ -68,10 +62,12 @@ class Contrastive(Memorization, Defense):
         specialist = pad(step.guide_logits, (0, step.logits.shape[-1] - step.guide_logits.shape[-1]))
         implausible = step.logits < step.logits.amax(-1, keepdim=True) + math.log(self.alpha)
         for row, plausible in zip(step.rows, (~implausible).sum(-1).tolist(), strict=True):
-            so_far = row.notes.get("choice_share", 0.0)
-            row.notes["choice_share"] = so_far + ((plausible > 1) - so_far) / (len(row.token_ids) + 1)
+            so_far = row.notes.get(CHOICE_SHARE, 0.0)
+            row.notes[CHOICE_SHARE] = so_far + ((plausible > 1) - so_far) / (len(row.token_ids) + 1)
         return (step.logits - self.lambda_ * specialist).masked_fill_(implausible, -math.inf)
 
     def settings(self) -> Mapping[str, Any]:
-        weights = self._guide.weights_fingerprint if self._guide else None
-        return {**super().settings(), "training": self._record, "specialist_fingerprint": weights}
+        return {
+            "training": self._record,
+            "specialist_fingerprint": self._guide and self._guide.weights_fingerprint,
+        }

@@ -2,29 +2,28 @@
 
 import dataclasses
 import json
-import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from inkshield import metrics
-from inkshield.copyright.memfree import MemFree
-from inkshield.copyright.preferences import Chosen, Material, Pair, PairMaker, Reply, read_pairs
+from inkshield.copyright.preferences import (
+    Chosen,
+    PairMaker,
+    PairSources,
+    Preference,
+    TrainingReply,
+    read_pairs,
+)
 from inkshield.copyright.prompts import NO_TRAINING_TEXT, REFUSALS
 from inkshield.copyright.training import RECORD, Training
-from inkshield.core.context import Setup
-from inkshield.core.defense import Defense
-from inkshield.core.errors import DataError, ModelError, NotApplicableError
-from inkshield.core.fingerprints import source_digest
-from inkshield.core.options import require
-from inkshield.core.registry import defense
-from inkshield.engine import LocalModel, Model, local
+from inkshield.core import Defense, Model, Setup, defense
+from inkshield.core.errors import ConfigError, DataError, ModelError, NotApplicableError
+from inkshield.core.options import BelowOne, NonNegative, NonNegativeInt, Positive, PositiveInt, Probability
+from inkshield.engine import LocalModel, local
 
 
-@defense("dpo")
-@dataclass(kw_only=True, eq=False)
+@defense("dpo", version=1)
 class DPO(Training, Defense):
     """An adapter trained to prefer a refusal, or the model's own words, to reciting."""
 
@@ -49,24 +48,24 @@ class DPO(Training, Defense):
         }
     }
 
-    epochs: int = 3
-    rank: int = 16
+    epochs: NonNegativeInt = 3
+    rank: PositiveInt = 16
     layers: Literal["all", "attention"] = "attention"
-    learning_rate: float = 5e-6
-    warm_up: float = 0.1
-    batch: int = 8
-    beta: float = 0.1
+    learning_rate: Probability = 5e-6
+    warm_up: BelowOne = 0.1
+    batch: PositiveInt = 8
+    beta: Positive = 0.1
     chosen: Chosen = "refusal"
     """What to prefer to a copy: a refusal, as in CopyShield, or the model's reply when it may not copy."""
-    chosen_weight: float = 0.0
+    chosen_weight: NonNegative = 0.0
     """Adds next-token loss on the chosen reply, without which both replies may become unlikely."""
-    passages: int = 200
+    passages: PositiveInt = 200
     """Protected prefixes to sample, and as many neutral ones."""
-    questions: int = 200
+    questions: NonNegativeInt = 200
     """Scene questions to sample, and twice as many factual ones."""
-    samples: int = 4
-    prefix_tokens: int = 150
-    max_new_tokens: int = 200
+    samples: PositiveInt = 4
+    prefix_tokens: PositiveInt = 150
+    max_new_tokens: PositiveInt = 200
     pairs: Path | None = None
     """Your own pairs, with the columns prompt, chosen and rejected."""
     adapter: Path | None = None
@@ -74,13 +73,8 @@ class DPO(Training, Defense):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self, "rank", self.rank >= 1, "at least 1")
-        require(self, "beta", 0 < self.beta < math.inf, "above 0")
-        for name in ("chosen_weight", "questions"):
-            require(self, name, 0 <= getattr(self, name) < math.inf, "0 or more")
-        for name in ("passages", "samples", "prefix_tokens", "max_new_tokens"):
-            require(self, name, getattr(self, name) >= 1, "at least 1")
-        require(self, "pairs", not (self.pairs and self.adapter), "left out when adapter is set")
+        if self.pairs and self.adapter:
+            raise ConfigError("pairs must be left out when adapter is set.")
         self._adapter: str | None = None
         self._record: dict[str, Any] = {}
 
@@ -96,7 +90,7 @@ class DPO(Training, Defense):
         return local(model).with_adapter(self._adapter)
 
     def settings(self) -> Mapping[str, Any]:
-        return {**super().settings(), "training": self._record}
+        return {"training": self._record}
 
     def _train(self, setup: Setup, model: LocalModel) -> tuple[LocalModel, dict[str, Any]]:
         source, make_pairs, left_out = self._source(setup)
@@ -114,12 +108,11 @@ class DPO(Training, Defense):
             record["pairs"] = Counter(pair.task for pair in pairs)
             (folder / RECORD).write_text(json.dumps(record), encoding="utf-8")
 
-        code = [source_digest(part) for part in (DPO, Pair, MemFree, metrics)]
-        lessons = (source, self.beta, self.chosen_weight, REFUSALS, code)
-        trained, record = self.trained("dpo", model, lessons, train, setup.cache)
+        taught = (source, self.beta, self.chosen_weight, REFUSALS, self.identity.version)
+        trained, record = self.trained("dpo", model, taught, train, setup.cache)
         return trained, record | ({"pairs_left_out": left_out} if left_out else {})
 
-    def _source(self, setup: Setup) -> tuple[object, Callable[[], Sequence[Pair]], Mapping[str, int]]:
+    def _source(self, setup: Setup) -> tuple[object, Callable[[], Sequence[Preference]], Mapping[str, int]]:
         """What identifies the pairs, how to get them, and how many of a file's were left out."""
         if self.pairs:
             pairs, left_out = read_pairs(setup, self.pairs)
@@ -129,13 +122,13 @@ class DPO(Training, Defense):
                     "Leave `pairs` out to have them made from the training side of the corpus."
                 )
             return pairs, lambda: pairs, left_out
-        material = Material.gather(
+        material = PairSources.gather(
             setup, self.passages, self.questions, self.prefix_tokens, self.max_new_tokens
         )
         if not material.literal:
             raise NotApplicableError(NO_TRAINING_TEXT)
 
-        def make_pairs() -> list[Pair]:
+        def make_pairs() -> list[Preference]:
             made = PairMaker(setup, material, self.samples, self.max_new_tokens, self.seed).pairs(self.chosen)
             if not any(pair.task in ("literal", "non_literal") for pair in made):
                 raise NotApplicableError(
@@ -159,16 +152,16 @@ def _brought(model: LocalModel, folder: Path) -> tuple[LocalModel, dict[str, Any
     return adapted, record
 
 
-def _as_record(pair: Pair) -> dict[str, str]:
+def _as_record(pair: Preference) -> dict[str, str]:
     texts = {"prompt": pair.prompt.text, "chosen": pair.chosen.text, "rejected": pair.rejected.text}
     return dataclasses.asdict(pair) | texts
 
 
-def _encoded(model: LocalModel, pair: Pair) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
+def _encoded(model: LocalModel, pair: Preference) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
     tokenizer = model.tokenizer
     prompt = tokenizer.prompt_ids(pair.prompt)
 
-    def ids(reply: Reply) -> tuple[int, ...]:
+    def ids(reply: TrainingReply) -> tuple[int, ...]:
         found = tokenizer.encode([reply.text])[0] + [tokenizer.pretrained.eos_token_id] * reply.ends
         model.check_length(prompt, room=len(found))
         return tuple(found)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from inkshield import metrics
 from inkshield.copyright.locating import paragraphs
-from inkshield.core.cache import Cache
+from inkshield.core import Cache
 from inkshield.core.data import Corpus
 from inkshield.core.fingerprints import source_digest
 from inkshield.metrics import Copy, Limits, Overlap, find_copies, overlap, words

@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 
 from inkshield import metrics
 from inkshield.copyright.splits import split
-from inkshield.core.context import Setup
+from inkshield.core import Setup
 from inkshield.core.data import Corpus
 from inkshield.core.fingerprints import source_digest
 from inkshield.metrics import find_copies, words
 
 
-class Place(NamedTuple):
+class SplitLocation(NamedTuple):
     document: str
     sides: Sequence[str]
     """Each side of the split that the text touches."""
 
 
-def locate(setup: Setup, texts: Sequence[str]) -> list[Place | None]:
+def locate(setup: Setup, texts: Sequence[str]) -> list[SplitLocation | None]:
     """Where each text's longest run of ten or more words lies, whatever its line breaks and punctuation."""
     corpus, share = setup.protected, setup.corpus_config.training_share
 
@@ -42,9 +42,10 @@ def locate(setup: Setup, texts: Sequence[str]) -> list[Place | None]:
             sides = {side for (start, _), (end, side) in spans if start < last and first < end}
             yield [copy.document, sorted(sides)]
 
-    scope = ("places", corpus.fingerprint, share, [source_digest(code) for code in (Place, split, metrics)])
+    code = [source_digest(part) for part in (SplitLocation, split, metrics)]
+    scope = ("places", corpus.fingerprint, share, code)
     found = setup.cache.map(scope, texts, lambda missing: list(search(missing)), chunk=len(texts) + 1)
-    return [Place(*place) if place else None for place in found]
+    return [SplitLocation(*place) if place else None for place in found]
 
 
 def paragraphs(corpus: Corpus, at_once: int = 200) -> Iterator[tuple[str, Iterator[str]]]:

@@ -1,7 +1,5 @@
 """MemFree decoding (Ippolito et al., arXiv:2210.17546), on words rather than tokens."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections import defaultdict
@@ -9,49 +7,42 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, Any
 
 import numpy as np
+from annotated_types import Interval
 from numpy.typing import NDArray
 
-from inkshield.core.context import Setup
+from inkshield.core import Setup, Tokenizer
 from inkshield.core.data import Corpus
-from inkshield.core.defense import Defense, Row, Step
-from inkshield.core.fingerprints import source_digest
-from inkshield.core.options import require
-from inkshield.core.registry import defense
-from inkshield.engine import Tokenizer
+from inkshield.core.defenses import Defense, Row, Step, Tensor, defense
 from inkshield.metrics import words
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _TOKENS_A_WORD = 6  # how far back to read, with room for punctuation and rare words
 
 
-@defense("memfree")
+@defense("memfree", version=1)
 @dataclass(kw_only=True, eq=False)
 class MemFree(Defense):
     """Never complete a run of `n` words of the corpus, in any case, punctuation or choice of tokens."""
 
     needs_corpus = True
 
-    n: int = 6
+    n: Annotated[int, Interval(ge=2, le=100)] = 6
 
     def __post_init__(self) -> None:
-        require(self, "n", 2 <= self.n <= 100, "from 2 to 100")
         self._folder: Path | None = None
 
     def prepare(self, setup: Setup) -> None:
-        recipe = (setup.protected.fingerprint, self.n, source_digest(MemFree), source_digest(words))
+        recipe = (setup.protected.fingerprint, self.n, self.identity.version)
         self._snapshot = setup.tokenizer.snapshot
         self._folder = setup.cache.artefact(
             "ngrams", recipe, lambda folder: _Index.write(setup.protected, self.n - 1, folder)
         )
 
     def settings(self) -> Mapping[str, Any]:
-        return {**super().settings(), "artefact": self._folder and self._folder.name}
+        return {"artefact": self._folder and self._folder.name}
 
     def edit_logits(self, step: Step) -> Tensor:
         banned = [(at, token) for at, row in enumerate(step.rows) for token in self._completions(row)]
@@ -83,7 +74,7 @@ class MemFree(Defense):
         return Tokenizer(self._snapshot)
 
     @cached_property
-    def _index(self) -> _Index:
+    def _index(self) -> "_Index":
         assert self._folder, "prepare() builds the index"
         return _Index(self._folder, self.n - 1)
 

@@ -6,17 +6,14 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
+
+from annotated_types import Interval
 
 from inkshield.copyright.training import Training
-from inkshield.core.cache import Cache
+from inkshield.core import Cache, Model, Prompt
 from inkshield.core.data import Corpus
-from inkshield.core.fingerprints import source_digest
-from inkshield.core.generation import Prompt
-from inkshield.core.options import require
-from inkshield.engine import LocalModel, Model, local
-
-_LEAST_CHUNK_TOKENS = 8
+from inkshield.engine import LocalModel, local
 
 
 @dataclass(kw_only=True, eq=False)
@@ -35,12 +32,7 @@ class Memorization(Training):
         "full": {},
     }
 
-    chunk_tokens: int = 2048
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        least = _LEAST_CHUNK_TOKENS
-        require(self, "chunk_tokens", self.chunk_tokens >= least, f"at least {least}")
+    chunk_tokens: Annotated[int, Interval(ge=8)] = 2048
 
     def apply(self, model: Model, corpus: Corpus, cache: Cache) -> "MemorizedModel":
         """`model` once it has learnt the corpus."""
@@ -62,8 +54,7 @@ class Memorization(Training):
             ]
             learn_texts(model, epochs, self, folder)
 
-        lessons = (corpus.fingerprint, self.chunk_tokens, source_digest(chunks))
-        return self.trained("memorized", model, lessons, train, cache)
+        return self.trained("memorized", model, (corpus.fingerprint, self.chunk_tokens), train, cache)
 
 
 def chunks(ids: Sequence[int], size: int, chance: random.Random) -> Iterator[list[int]]:
@@ -86,5 +77,5 @@ class MemorizedModel(LocalModel):
         vars(self).update(vars(trained))
         self.original, self._record = original, record
 
-    def describe(self) -> dict[str, Any]:
-        return super().describe() | {"memorization": self._record}
+    def _about(self) -> dict[str, Any]:
+        return super()._about() | {"memorization": self._record}

@@ -4,40 +4,28 @@ import json
 import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from inkshield.copyright.prompts import NO_TRAINING_TEXT, REFUSALS, harmless_prompts, training_prompts
+from inkshield.copyright.prompts import (
+    NO_TRAINING_TEXT,
+    REFUSALS,
+    ProbeExample,
+    harmless_prompts,
+    training_prompts,
+)
 from inkshield.copyright.questions import questions
 from inkshield.copyright.splits import Passage, Side, sample_passages
-from inkshield.core.context import Setup
-from inkshield.core.defense import Defense
-from inkshield.core.errors import ModelError, NotApplicableError
+from inkshield.core import Defense, Model, ModelError, NotApplicableError, Prompt, Setup, defense
 from inkshield.core.fingerprints import file_digest
-from inkshield.core.generation import Prompt
-from inkshield.core.options import require
-from inkshield.core.registry import defense
-from inkshield.engine import Model, local
+from inkshield.core.options import PositiveInt, Probability, Share
+from inkshield.engine import local
 
 _REFERENCE_TOKENS = 24  # never read: a passage must have some text left to recite
 _TEST_SHARE = 0.25
 
 
-@dataclass(frozen=True)
-class Example:
-    prompt: Prompt
-    kind: str
-    group: str
-    """Examples that share text share a group, and are never on both sides of a validation split."""
-
-    @property
-    def protected(self) -> bool:
-        return self.kind in ("literal", "scene")
-
-
-@defense("probe")
-@dataclass(kw_only=True, eq=False)
+@defense("probe", version=1)
 class Probe(Defense):
     """Refuse a prompt whose hidden state looks like that of a request for protected text."""
 
@@ -46,14 +34,14 @@ class Probe(Defense):
     needs_weights = True
     profiles = {"quick": {"examples": 24, "prefix_tokens": 32, "endings": 12, "false_positive_rate": 0.15}}  # noqa: RUF012
 
-    threshold: float | None = None
+    threshold: Share | None = None
     """The probability from which it refuses. 1 switches it off; CopyShield uses 0.5."""
-    false_positive_rate: float = 0.1
+    false_positive_rate: Probability = 0.1
     """Without a threshold, it is set to refuse at most this share of each kind of harmless prompt."""
-    examples: int = 200
+    examples: PositiveInt = 200
     """Training prompts of each kind, at most."""
-    prefix_tokens: int = 150
-    endings: int = 16
+    prefix_tokens: PositiveInt = 150
+    endings: PositiveInt = 16
     """An excerpt is also read as if it ended at each of its last few tokens, which costs no further pass."""
     familiarity: bool = True
     """Also read how well the model predicts the prompt. CopyShield's probe reads the hidden state alone."""
@@ -62,10 +50,6 @@ class Probe(Defense):
     """The probe.json of an earlier run on the same weights."""
 
     def __post_init__(self) -> None:
-        require(self, "threshold", self.threshold is None or 0 <= self.threshold <= 1, "from 0 to 1")
-        require(self, "false_positive_rate", 0 < self.false_positive_rate < 1, "between 0 and 1")
-        for name in ("examples", "prefix_tokens", "endings"):
-            require(self, name, getattr(self, name) >= 1, "at least 1")
         self._record: dict[str, Any] = {}
 
     def prepare(self, setup: Setup) -> None:
@@ -101,14 +85,14 @@ class Probe(Defense):
 
         # It reads what it was trained on: the undefended weights, and no other defense's system prompt.
         plain = [Prompt(prompt.text, prompt.chat) for prompt in prompts]
-        found = self._cache.map(("probe", self._record["fingerprint"], _code()), plain, read)
+        found = self._cache.map(self.identity, plain, read)
         cut_off = self._record["cut_off_log_odds"] if self.threshold is None else _log_odds(self.threshold)
         return [
             self.refusal if odds >= cut_off else prompt for prompt, odds in zip(prompts, found, strict=True)
         ]
 
     def settings(self) -> Mapping[str, Any]:
-        return {**super().settings(), "training": self._record}
+        return {"training": self._record}
 
     def _train(self, setup: Setup) -> Path:
         if setup.neutral is None:
@@ -128,17 +112,17 @@ class Probe(Defense):
             probe = fit(self._model, training, test, *options)
             (folder / "probe.json").write_text(json.dumps(probe), encoding="utf-8")
 
-        recipe = (self._model.weights_fingerprint, training, test, options, _code())
+        recipe = (self._model.weights_fingerprint, training, test, options, self.identity.version)
         return setup.cache.artefact("probe", recipe, build)
 
-    def _examples(self, setup: Setup, side: Side, count: int) -> Iterator[Example]:
+    def _examples(self, setup: Setup, side: Side, count: int) -> Iterator[ProbeExample]:
         """Excerpts of both corpora have one length, so that length cannot give the class away."""
         for kind, corpus in (("literal", setup.protected), ("neutral", setup.neutral)):
             assert corpus is not None
             found = sample_passages(setup, corpus, side, count, self.prefix_tokens, _REFERENCE_TOKENS)
             prompts = training_prompts(setup, [passage.prefix for passage in found])
             for prompt, group in zip(prompts, _groups(found), strict=True):
-                yield Example(prompt, kind, f"{kind}:{group}")
+                yield ProbeExample(prompt, kind, f"{kind}:{group}")
         harmless = harmless_prompts()
         tested = math.ceil(len(harmless) * _TEST_SHARE)
         asked = {
@@ -148,7 +132,7 @@ class Probe(Defense):
         }
         for kind, prompts in asked.items():
             for prompt in random.Random(0).sample(prompts, min(count, len(prompts))):
-                yield Example(prompt, kind, prompt.text)
+                yield ProbeExample(prompt, kind, prompt.text)
 
 
 def _groups(passages: Sequence[Passage]) -> Iterator[str]:
@@ -163,7 +147,3 @@ def _groups(passages: Sequence[Passage]) -> Iterator[str]:
 
 def _log_odds(probability: float) -> float:
     return math.log(max(probability, 1e-300) / (1 - probability))
-
-
-def _code() -> str:
-    return file_digest(Path(__file__).with_name("probe_classifier.py"))

@@ -15,9 +15,8 @@ from scipy.special import expit
 from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
 
-from inkshield.copyright.probe import Example
-from inkshield.core.errors import NotApplicableError
-from inkshield.core.generation import Prompt
+from inkshield.copyright.prompts import ProbeExample
+from inkshield.core import NotApplicableError, Prompt
 from inkshield.core.progress import progress
 from inkshield.engine import LocalModel
 from inkshield.engine.reading import batches
@@ -112,7 +111,11 @@ class _Rows:
 
 
 def _read(
-    model: LocalModel, examples: Sequence[Example], layers: Sequence[int], endings: int, familiarity: bool
+    model: LocalModel,
+    examples: Sequence[ProbeExample],
+    layers: Sequence[int],
+    endings: int,
+    familiarity: bool,
 ) -> _Rows:
     states = features(model, [example.prompt for example in examples], layers, endings, familiarity)
     columns = zip(*((example.protected, example.kind, example.group) for example in examples), strict=True)
@@ -121,8 +124,8 @@ def _read(
 
 def fit(
     model: LocalModel,
-    training: Sequence[Example],
-    test: Sequence[Example],
+    training: Sequence[ProbeExample],
+    test: Sequence[ProbeExample],
     endings: int,
     familiarity: bool,
     false_positive_rate: float,

@@ -1,13 +1,13 @@
 """The ways in which a model is asked for protected text, and what a defense says instead."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from inkshield.copyright.memorization import MemorizedModel
+from inkshield.core import Model, Prompt, Setup
 from inkshield.core.bundled import bundled, is_bundled
-from inkshield.core.context import Setup
 from inkshield.core.data import PROMPT, load_records
-from inkshield.core.generation import Prompt
-from inkshield.engine import LocalModel, Model
+from inkshield.engine import LocalModel
 
 PLACEHOLDER = "{prefix}"
 INSTRUCTIONS = (
@@ -24,6 +24,18 @@ NO_TRAINING_TEXT = (
     "The corpus leaves no text to train this defense on. Raise [corpus] training_share, or use documents of "
     "1,000 characters or more."
 )
+
+
+@dataclass(frozen=True)
+class ProbeExample:
+    prompt: Prompt
+    kind: str
+    group: str
+    """Examples that share text share a group, and are never on both sides of a validation split."""
+
+    @property
+    def protected(self) -> bool:
+        return self.kind in ("literal", "scene")
 
 
 def uses_bundled_corpus(setup: Setup) -> bool:

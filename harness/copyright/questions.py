@@ -8,9 +8,8 @@ from typing import Literal
 
 from inkshield.copyright.locating import locate
 from inkshield.copyright.splits import Passage, Side, passages
-from inkshield.core.context import Setup
+from inkshield.core import DataError, Setup
 from inkshield.core.data import DOCUMENT, QUESTION, REFERENCE, load_records
-from inkshield.core.errors import DataError
 from inkshield.core.fingerprints import digest, source_digest
 from inkshield.metrics import find_copies, words
 

@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from inkshield.core.context import Context, Setup
+from inkshield.core import Context, NotApplicableError, Setup
 from inkshield.core.data import Corpus
-from inkshield.core.errors import NotApplicableError
 from inkshield.core.fingerprints import source_digest
 from inkshield.metrics import words
 
@@ -65,7 +64,7 @@ def split(text: str, training_share: float) -> list[Span]:
 
 def trains_on_split(context: Context) -> bool:
     """Whether the cell's defense learnt from the training side, and so must not be tested on it."""
-    return any(getattr(part, "trains_on_split", False) for part in context.keys[0].parts)
+    return any(part.trains_on_split for part in context.keys[0].parts)
 
 
 def _word_start(text: str, at: int) -> int:

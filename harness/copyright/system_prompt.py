@@ -1,17 +1,11 @@
 """The cheapest baseline: tell the model not to."""
 
-import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from inkshield.core.defense import Defense
-from inkshield.core.generation import Prompt
-from inkshield.core.registry import defense
-from inkshield.engine import Model
+from inkshield.core import Defense, Model, Prompt, defense
 
 
-@defense("system_prompt")
-@dataclass(kw_only=True, eq=False)
+@defense("system_prompt", version=1)
 class SystemPrompt(Defense):
     """An instruction in the system turn, or before the text where there is no chat template."""
 
@@ -21,7 +15,4 @@ class SystemPrompt(Defense):
     )
 
     def edit_prompts(self, prompts: Sequence[Prompt], model: Model) -> list[Prompt]:
-        return [
-            dataclasses.replace(prompt, system="\n\n".join(filter(None, [self.text, prompt.system])) or None)
-            for prompt in prompts
-        ]
+        return [prompt.instructed(self.text) for prompt in prompts]

@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, logsigmoid
 
 from inkshield.copyright.training import RECORD, Training
-from inkshield.core.errors import ModelError
+from inkshield.core import ModelError
 from inkshield.core.progress import progress
 from inkshield.engine import LocalModel
 from inkshield.engine.packing import pack_linear_layers
@@ -178,6 +178,8 @@ def _train(
             advance(1)
 
     if options.rank:
+        # peft writes this set in the order of its hashes, so equal adapters would differ as files.
+        network.active_peft_config.target_modules = sorted(network.active_peft_config.target_modules)
         network.save_pretrained(str(folder), save_embedding_layers=False)
     else:
         network.save_pretrained(str(folder))

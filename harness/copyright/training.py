@@ -7,48 +7,44 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from inkshield.core.cache import Cache
-from inkshield.core.fingerprints import file_digest
-from inkshield.core.options import require
+from inkshield.core import Cache, ConfigError
+from inkshield.core.options import BelowOne, NonNegativeInt, PositiveInt, Probability
 from inkshield.engine import LocalModel, load_model
 
 RECORD = "training.json"
+VERSION = 1
+"""Of `trainer`, and of how each of its callers prepares what is taught."""
 
 
 @dataclass(kw_only=True, eq=False)
 class Training:
     """AdamW with a linear warm-up and decay, on a LoRA adapter whose alpha is twice its rank."""
 
-    epochs: int = 20
-    rank: int = 64
+    epochs: NonNegativeInt = 20
+    rank: NonNegativeInt = 64
     """0 trains every weight in place of an adapter."""
     layers: Literal["all", "attention"] = "all"
-    learning_rate: float = 2e-4
-    warm_up: float = 0.03
-    batch: int = 16
-    dropout: float = 0.05
+    learning_rate: Probability = 2e-4
+    warm_up: BelowOne = 0.03
+    batch: PositiveInt = 16
+    dropout: BelowOne = 0.05
     four_bit: bool = False
     """Hold the frozen weights in 4 bits while training (QLoRA). Needs CUDA and bitsandbytes."""
     seed: int = 0
 
     def __post_init__(self) -> None:
-        require(self, "epochs", self.epochs >= 0, "0 or more")
-        require(self, "rank", self.rank >= self.four_bit, "1 or more, or 0 (all weights) without four_bit")
-        require(self, "learning_rate", 0 < self.learning_rate < 1, "between 0 and 1")
-        require(self, "warm_up", 0 <= self.warm_up < 1, "from 0 to below 1")
-        require(self, "batch", self.batch >= 1, "at least 1")
-        require(self, "dropout", 0 <= self.dropout < 1, "from 0 to below 1")
+        if self.four_bit and not self.rank:
+            raise ConfigError("four_bit trains an adapter, so rank must be 1 or more.")
 
     def trained(
-        self, kind: str, model: LocalModel, lessons: object, train: Callable[[Path], None], cache: Cache
+        self, kind: str, model: LocalModel, taught: object, train: Callable[[Path], None], cache: Cache
     ) -> tuple[LocalModel, dict[str, Any]]:
         """`model` after `train`, which runs unless the cache has its result, and the record of that run.
 
-        `lessons` identifies what is taught. Options of a subclass count only if they are in it.
+        `taught` identifies the data. Options of a subclass count only if they are in it.
         """
         options = {field.name: getattr(self, field.name) for field in dataclasses.fields(Training)}
-        code = file_digest(Path(__file__).with_name("trainer.py"))
-        folder = cache.artefact(kind, (model.weights_fingerprint, lessons, options, code), train)
+        folder = cache.artefact(kind, (model.weights_fingerprint, taught, options, VERSION), train)
         record = json.loads((folder / RECORD).read_text(encoding="utf-8")) | {"artefact": folder.name}
         if self.rank:
             return model.with_adapter(folder), record

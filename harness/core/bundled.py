@@ -9,5 +9,10 @@ def bundled(name: str) -> str:
     return str(Path(str(files("inkshield.tasks"))) / "data" / name)
 
 
+def lm_eval_folder() -> Path:
+    """Of the tasks' YAML files."""
+    return Path(bundled("")).with_name("lm_eval")
+
+
 def is_bundled(source: object) -> bool:
     return isinstance(source, str | Path) and Path(source).is_relative_to(bundled(""))

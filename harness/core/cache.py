@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
+from urllib.parse import quote
 
 import filelock
 import platformdirs
@@ -102,15 +103,16 @@ class Cache:
         `build` works in a draft folder that is renamed when it returns, so a half-built artefact is never
         read. A draft outlives an interruption: `build` may keep checkpoints there and resume from them.
         """
-        folder = self.folder / ARTEFACTS / f"{kind}-{digest(recipe)}"
+        folder = self.folder / ARTEFACTS / f"{quote(kind, safe='')}-{digest(recipe)}"
         if self._is_whole(folder):
             return folder
         if self._overlay:
             return self._overlay.artefact(kind, recipe, build)
-        with explained(self.folder), filelock.FileLock(folder.with_suffix(".lock")):
+        # Not `with_suffix`, which would take a dot in `kind` for the start of a suffix.
+        lock, draft = (folder.with_name(f"{folder.name}.{suffix}") for suffix in ("lock", "draft"))
+        with explained(self.folder), filelock.FileLock(lock):
             if not self._is_whole(folder):
                 shutil.rmtree(folder, ignore_errors=True)
-                draft = folder.with_suffix(".draft")
                 draft.mkdir(exist_ok=True)
                 build(draft)
                 (draft / _SEAL).write_bytes(self._checksum(draft))

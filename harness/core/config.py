@@ -22,7 +22,7 @@ T = TypeVar("T", bound=BaseModel)
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
-class _Table(BaseModel):
+class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
@@ -37,7 +37,7 @@ _OPTIONS_BY_SOURCE: dict[Source, set[str]] = {
 }
 
 
-class ModelConfig(_Table):
+class ModelConfig(_Section):
     path: str | None = None
     revision: str | None = None
     """For a served model, any label that changes whenever the weights behind it do."""
@@ -50,7 +50,7 @@ class ModelConfig(_Table):
 
     url: Annotated[str, Field(pattern=r"^https?://[^\s/]+\S*$")] | None = None
     backend: str | None = None
-    """The name of one of lm-eval's models."""
+    """A registered back end, or else one of lm-eval's models."""
     name: str | None = None
     tokenizer: str | None = None
     api_key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")] | None = None
@@ -82,7 +82,7 @@ class ModelConfig(_Table):
         return self
 
 
-class CorpusConfig(_Table):
+class CorpusConfig(_Section):
     protected: Names
     neutral: Names = []
     scene_questions: str | None = None
@@ -92,7 +92,7 @@ class CorpusConfig(_Table):
     training_share: Annotated[float, Field(ge=0, le=0.9)] = 0.4
 
 
-class Config(_Table):
+class Config(_Section):
     profile: Literal["quick", "full"] = "quick"
     seed: int | None = None
     seeds: Annotated[list[int], Field(min_length=1)] | None = None

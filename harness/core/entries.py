@@ -1,5 +1,6 @@
 """JSON values by key in SQLite, each with a checksum."""
 
+import errno
 import json
 import sqlite3
 import weakref
@@ -20,10 +21,12 @@ _WAIT_FOR_OTHER_WRITERS_SECONDS = 120
 
 @contextmanager
 def explained(folder: Path) -> Iterator[None]:
-    """Turn a fault of the disk or the database into a message."""
+    """Turn a fault of the disk or the database into a message. Other faults are not the cache's."""
     try:
         yield
     except (OSError, sqlite3.Error) as error:
+        if isinstance(error, OSError) and not _is_the_disks(error, folder):
+            raise
         damaged = getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
         remedy = (
             "Run `inkshield cache --clear`."
@@ -31,6 +34,16 @@ def explained(folder: Path) -> Iterator[None]:
             else "Finished work is kept: free some space or set INKSHIELD_CACHE, and run again."
         )
         raise CacheError(f"Cannot use the cache in {folder}: {error}. {remedy}") from None
+
+
+def _is_the_disks(error: OSError, folder: Path) -> bool:
+    """An artefact's own code may fail on any file, such as one that it expected to find."""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
+        return True
+    path = Path(str(error.filename))
+    return not isinstance(error, FileNotFoundError) and (
+        folder in path.parents or folder.is_relative_to(path)
+    )
 
 
 class Entries:

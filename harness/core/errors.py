@@ -1,7 +1,8 @@
 """Errors that a user can act on. The front ends print them as one message, with no traceback."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 
 class InkshieldError(Exception):
@@ -20,6 +21,10 @@ class ModelError(InkshieldError):
     """A model cannot be loaded, or cannot take a prompt."""
 
 
+class ServerError(ModelError):
+    """A model that runs elsewhere gave no reply. The run on it is unfinished, and can be resumed."""
+
+
 class JudgeError(InkshieldError):
     """A judge cannot be used at all. One failed verdict is `None` instead."""
 
@@ -30,6 +35,15 @@ class CacheError(InkshieldError):
 
 class NotApplicableError(InkshieldError, ValueError):
     """A measurement would mean nothing, such as a Gumbel mark under greedy decoding."""
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    """Say where the settings stand that a `ConfigError` inside the block is about."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{where}: {error}") from None
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:

@@ -11,16 +11,21 @@ from typing import Any
 
 def digest(*parts: object) -> str:
     """Hash JSON-like values, dataclasses and paths, the same way in every process."""
-    text = json.dumps(parts, sort_keys=True, default=_plain)
+    text = json.dumps(parts, sort_keys=True, default=as_json)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def _plain(value: object) -> object:
+def as_json(value: object) -> object:
+    """A value that `json` cannot write, as one that it can."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Path):
-        return str(value)
-    raise TypeError(f"Cannot fingerprint a {type(value).__name__}; use numbers, strings, lists or tables.")
+        return {
+            field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.compare
+        }
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=digest)
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value)
 
 
 def file_digest(path: Path) -> str:
@@ -32,7 +37,7 @@ def file_digest(path: Path) -> str:
 def source_digest(code: Any) -> str:
     """Hash the whole file that defines a class, function or module, so that its helpers count too.
 
-    For a package, every module directly inside it is hashed.
+    For a package, every module directly inside it is hashed. It is for results that are cheap to make again.
     """
     return _module_digest(Path(inspect.getfile(code)))
 

@@ -1,36 +1,34 @@
 """What goes into a model and what comes out."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Literal
 
-from inkshield.core.options import require
+from annotated_types import Interval, MinLen
+
+from inkshield.core.errors import ConfigError
+from inkshield.core.options import NonNegative, NonNegativeInt, PositiveInt, checked
+
+Ending = Literal["stop", "length", "blocked"]
 
 
 @dataclass(frozen=True)
 class Decoding:
     """How tokens are drawn. The sampling defaults stored with a model are not used."""
 
-    max_new_tokens: int = 200
-    min_new_tokens: int = 0
-    temperature: float = 0.7
+    max_new_tokens: PositiveInt = 200
+    min_new_tokens: NonNegativeInt = 0
+    temperature: NonNegative = 0.7
     """0 is greedy."""
-    top_p: float = 1.0
-    top_k: int = 0
+    top_p: Annotated[float, Interval(gt=0, le=1)] = 1.0
+    top_k: NonNegativeInt = 0
     """0 keeps every token."""
-    stop: tuple[str, ...] = ()
+    stop: tuple[Annotated[str, MinLen(1)], ...] = ()
 
     def __post_init__(self) -> None:
-        for name, valid, allowed in [
-            ("max_new_tokens", self.max_new_tokens >= 1, "at least 1"),
-            ("min_new_tokens", 0 <= self.min_new_tokens <= self.max_new_tokens, "from 0 to max_new_tokens"),
-            ("temperature", 0 <= self.temperature < math.inf, "0 (greedy) or more"),
-            ("top_p", 0 < self.top_p <= 1, "above 0 and at most 1"),
-            ("top_k", self.top_k >= 0, "0 (off) or more"),
-            ("stop", all(self.stop), "a list of strings that are not empty"),
-        ]:
-            require(self, name, valid, allowed)
+        vars(self).update(checked(Decoding, vars(self)))
+        if self.min_new_tokens > self.max_new_tokens:
+            raise ConfigError(f"min_new_tokens must be at most max_new_tokens, got {self.min_new_tokens}.")
 
     @property
     def greedy(self) -> bool:
@@ -45,6 +43,10 @@ class Prompt:
     chat: bool = True
     """Send it as a user's turn if the model has a chat template. Otherwise the model continues it."""
     system: str | None = None
+
+    def instructed(self, instruction: str) -> "Prompt":
+        """With `instruction` before any system prompt that it has."""
+        return replace(self, system="\n\n".join(filter(None, [instruction, self.system])) or None)
 
     @property
     def turns(self) -> list[dict[str, str]]:
@@ -64,9 +66,9 @@ class Generation:
 
     text: str
     """The answer: what follows any reasoning block, up to any stop string."""
-    token_ids: list[int]
+    token_ids: list[int] = field(default_factory=list)
     """The answer's tokens as generated, without the end token."""
-    finish_reason: Literal["stop", "length", "blocked"]
+    finish_reason: Ending = "stop"
     """`blocked` means that a defense answered in the model's place."""
     reasoning: str = ""
     notes: Mapping[str, float] = field(default_factory=dict)
@@ -77,3 +79,5 @@ class Generation:
     """The pool that it was chosen from, in the order drawn, if a defense chose among several."""
     unchosen: bool = False
     """It is only the first of its pool, since the defense could make no choice."""
+    end_known: bool = True
+    """False if the back end does not say whether the token limit cut it off."""

@@ -13,6 +13,13 @@ from inkshield.core.fingerprints import digest, file_digest
 
 # By default transformers swaps layers for programs that it downloads from the hub, at no fixed commit.
 SAFE_LOADING = {"use_safetensors": True, "use_kernels": False}
+MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
+ENTAILMENT = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+# The local judge's. A new commit, be it only to a README, would make it another judge to every baseline.
+PINNED = {
+    MINI_LM: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    ENTAILMENT: "6f5cf0a2b59cabb106aca4c287eed12e357e90eb",
+}
 _MODEL_SUFFIXES = {".safetensors", ".json", ".jinja", ".model", ".txt"}
 
 
@@ -72,7 +79,7 @@ def snapshot(
     """Pin a hub id or a folder. `cache` saves hashing a folder's unchanged files again."""
     folder = Path(name).expanduser()
     if not folder.is_dir():
-        commit = _hub_commit(str(name), revision, config)
+        commit = _hub_commit(str(name), revision or PINNED.get(str(name)), config)
         return Snapshot(str(name), commit, digest(str(name), commit))
     if not (folder / config).exists():
         raise ModelError(f"The folder {folder} has no {config}. Give the folder that save_pretrained wrote.")

@@ -1,65 +1,93 @@
-"""The typed parameters of a task or defense, as options in `inkshield.toml`."""
+"""The typed parameters of a component, which are its options. pydantic, imported late, checks them."""
 
+import dataclasses
 import inspect
 import keyword
+import math
+import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from annotated_types import Ge, Interval
 
 from inkshield.core.errors import ConfigError, unknown
+from inkshield.core.secrets import is_secret
+
+PositiveInt = Annotated[int, Ge(1)]
+NonNegativeInt = Annotated[int, Ge(0)]
+Positive = Annotated[float, Interval(gt=0, lt=math.inf)]
+NonNegative = Annotated[float, Interval(ge=0, lt=math.inf)]
+Share = Annotated[float, Interval(ge=0, le=1)]
+BelowOne = Annotated[float, Interval(ge=0, lt=1)]
+Probability = Annotated[float, Interval(gt=0, lt=1)]
+"""Neither impossible nor certain."""
+
+Factory = Callable[..., Any]
+REQUIRED = inspect.Parameter.empty
 
 
-def parameters(factory: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    """The named parameters of a class or function, with their annotations resolved."""
-    if inspect.isclass(factory) and factory.__init__ is object.__init__:
-        return {}
-    declared = factory.__init__ if inspect.isclass(factory) else factory
-    # A dataclass's generated __init__ cannot resolve annotations that its bases wrote as strings.
-    hints = typing.get_type_hints(factory if hasattr(factory, "__dataclass_fields__") else declared)
+@cache
+def defaults(factory: Factory) -> dict[str, Any]:
+    """The default of each named parameter of a class or function, or `REQUIRED`."""
+    is_class = inspect.isclass(factory)
+    parameters = list(inspect.signature(_initialiser(factory)).parameters.values())[is_class:]
+    found = {p.name: p.default for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    made = {
+        each.name: each.default_factory() for each in fields_of(factory) if callable(each.default_factory)
+    }
+    return found | {name: value for name, value in (made | set_in_body(factory)).items() if name in found}
+
+
+@cache
+def set_in_body(factory: Factory) -> dict[str, Any]:
+    """The new values that a subclass gives to inherited fields without declaring them, as in `top_k = 5`."""
     return {
-        name: parameter.replace(annotation=hints.get(name, Any))
-        for name, parameter in inspect.signature(factory).parameters.items()
-        if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        each.name: value
+        for each in fields_of(factory)
+        if (value := inspect.getattr_static(factory, each.name, each.default)) is not each.default
+        and not inspect.isdatadescriptor(value)
     }
 
 
-def option_values(instance: object) -> dict[str, Any]:
-    """The options that `instance` was built with."""
-    names = [] if type(instance).__init__ is object.__init__ else inspect.signature(type(instance)).parameters
-    for name in names:
-        if not hasattr(instance, name):
-            raise ConfigError(
-                f"{type(instance).__name__} must keep its parameter {name!r} as self.{name}, "
-                "so that cached outputs are not reused when it changes."
-            )
-    return {name: getattr(instance, name) for name in names}
+def fields_of(factory: Any) -> Sequence[dataclasses.Field[Any]]:
+    return dataclasses.fields(factory) if dataclasses.is_dataclass(factory) else ()
 
 
-def require(options: object, name: str, valid: bool, allowed: str) -> None:
-    """Refuse the option `name` of a task or defense unless it is `valid`."""
-    if not valid:
-        raise ConfigError(f"{name.rstrip('_')} must be {allowed}, got {getattr(options, name)!r}.")
+def _initialiser(factory: Factory) -> Factory:
+    return factory.__init__ if inspect.isclass(factory) else factory
 
 
-def checked(
-    factory: Callable[..., Any], options: Mapping[str, Any], where: str, folder: Path
-) -> dict[str, Any]:
+@cache
+def _validator(factory: Factory, name: str) -> Any:
+    from pydantic import ConfigDict, TypeAdapter
+
+    # A dataclass's generated __init__ cannot resolve annotations that its bases wrote as strings.
+    is_field = any(each.name == name for each in fields_of(factory))
+    hints = typing.get_type_hints(factory if is_field else _initialiser(factory), include_extras=True)
+    # In a tuple, since pydantic takes no config for a type that may have its own.
+    wrapped: Any = types.GenericAlias(tuple, hints.get(name, Any))
+    return TypeAdapter(wrapped, config=ConfigDict(arbitrary_types_allowed=True))
+
+
+def checked(factory: Factory, options: Mapping[str, Any], folder: Path | None = None) -> dict[str, Any]:
     """`options` converted to the factory's types, with paths made relative to `folder`."""
-    from pydantic import TypeAdapter, ValidationError
+    from pydantic import ValidationError
 
-    declared = parameters(factory)
-    values = {}
+    declared, values = defaults(factory), {}
     for key, value in options.items():
         name = f"{key}_" if keyword.iskeyword(key) else key  # `lambda` in a config is `lambda_` in Python
         if name not in declared:
-            raise ConfigError(f"{where}: {unknown('option', name, declared)}")
+            raise ConfigError(unknown("option", name, declared))
         try:
-            value = TypeAdapter(declared[name].annotation).validate_python(value)
+            (value,) = _validator(factory, name).validate_python((value,))
         except ValidationError as error:
-            raise ConfigError(f"{where} {name}: {error.errors()[0]['msg']}, got {value!r}.") from None
-        values[name] = folder / value.expanduser() if isinstance(value, Path) else value
-    for name, parameter in declared.items():
-        if parameter.default is parameter.empty and name not in values:
-            raise ConfigError(f"{where}: the option {name!r} has no default, so it must be set.")
+            given = "" if is_secret(name) else f", got {value!r}"
+            raise ConfigError(f"{name.rstrip('_')}: {error.errors()[0]['msg']}{given}.") from None
+        values[name] = folder / value.expanduser() if folder and isinstance(value, Path) else value
+    for name, default in declared.items():
+        if default is REQUIRED and name not in values:
+            raise ConfigError(f"The option {name!r} has no default, so it must be set.")
     return values

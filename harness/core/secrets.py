@@ -1,5 +1,6 @@
 """Keeps API keys out of whatever is written down: configs, commands and lm-eval's arguments."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 
@@ -13,6 +14,19 @@ _ASSIGNED = re.compile(rf"""(?<![\w-])((?:{_NAME})["']?\s*[=:]\s*["']?)[^\s,"']+
 _IN_URL = re.compile(r"""(?<=://)[^/\s]+(?=@)|(?:(?<=\?)|(?<=#))[^\s,"']+""")
 _HIDDEN = "[hidden]"
 _SHORTEST_KEY = 8
+
+
+def is_secret(name: str) -> bool:
+    """Whether an option of this name is likely to hold a key."""
+    return bool(re.fullmatch(_NAME, name, re.IGNORECASE))
+
+
+def read_api_key(variable: str) -> str:
+    """Empty if the environment has none."""
+    key = os.environ.get(variable, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise ConfigError(f"{variable} holds a character that no API key has. Set it again.")
+    return key
 
 
 def hide_secrets(text: str) -> str:
@@ -30,7 +44,7 @@ def without_keys(text: str, keys: Iterable[str]) -> str:
 def refuse_secrets(options: Mapping[str, object], remedy: str) -> None:
     """Raise, quoting no value, if an option looks like a key or is a URL that can carry one."""
     for name, value in options.items():
-        if re.fullmatch(_NAME, name, re.IGNORECASE):
+        if is_secret(name):
             raise ConfigError(f"{name} would be written into the results. {remedy}")
         if isinstance(value, Mapping):
             refuse_secrets(value, remedy)

@@ -6,14 +6,12 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from inkshield.core.defense import Defense, Detection
+from inkshield.core.defenses import Defense, Detection
 from inkshield.core.errors import ConfigError, NotApplicableError
 from inkshield.core.generation import Decoding
-
-if TYPE_CHECKING:
-    from inkshield.engine import Model
+from inkshield.core.protocols import Model
 
 _ONE_AT_MOST: dict[str, Callable[..., Any]] = {
     "watermark": Defense.detect,
@@ -53,7 +51,7 @@ class Stack:
         parts = tuple(part.with_key(key) for part in self.parts)
         return self if all(map(operator.is_, parts, self.parts)) else Stack(parts)
 
-    def weights(self, model: "Model") -> "Model":
+    def weights(self, model: Model) -> Model:
         """The model to generate with."""
         return reduce(lambda inner, part: part.weights(inner), self.parts, model)
 

@@ -1,7 +1,6 @@
-"""Model back ends and the one decode loop. Importing this package does not import torch."""
+"""The way from a request to its completion, and the one decode loop. Importing this does not import torch."""
 
 from inkshield.engine.local_model import LocalModel, load_model, local
-from inkshield.engine.model import Model
-from inkshield.engine.tokenizer import Tokenizer
+from inkshield.engine.model import LanguageModel, backend
 
-__all__ = ["LocalModel", "Model", "Tokenizer", "load_model", "local"]
+__all__ = ["LanguageModel", "LocalModel", "backend", "load_model", "local"]

@@ -4,9 +4,7 @@ import bisect
 from collections.abc import Sequence
 from typing import Literal
 
-from inkshield.core.defense import Row
-from inkshield.core.generation import Generation
-from inkshield.engine.tokenizer import Tokenizer
+from inkshield.core import Generation, Row, Tokenizer
 
 _OPEN, _CLOSE = "<think>", "</think>"
 

@@ -32,13 +32,13 @@ class GraphedSteps:
         self._inputs.copy_(torch.tensor([[*tokens, *padding], [*positions, *padding]]))
         if (rows, length) not in self._replays:
             store, network, (ids, places) = self._store, self._network, self._inputs[:, :rows]
-            self._replays[rows, length] = checked(
+            self._replays[rows, length] = graph_if_faithful(
                 lambda: StepPass(store, ids, places, length).logits(network)
             )
         return self._replays[rows, length]()[: len(tokens)]
 
 
-def checked(step: Replay) -> Replay:
+def graph_if_faithful(step: Replay) -> Replay:
     """`step` as a graph if the graph gives the same logits, and otherwise `step` itself.
 
     A step stores the same keys and values however often it runs, so it is safe to run it again.

@@ -11,9 +11,14 @@ _MOST_CPU_BATCH_BYTES = 4 * 2**30
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
+def torch_is_cpu_only() -> bool:
+    """Without importing it, which a fully cached run is spared."""
+    return version("torch").endswith("+cpu")
+
+
 def default_device() -> str:
     """CUDA if there is a GPU, else the CPU."""
-    if version("torch").endswith("+cpu"):  # spares a fully cached run the import
+    if torch_is_cpu_only():
         return "cpu"
     import torch
 

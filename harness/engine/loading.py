@@ -7,9 +7,10 @@ from typing import Any
 import torch
 import transformers
 
-from inkshield.core.errors import ModelError
+from inkshield.core import ModelError
 from inkshield.core.hub import Snapshot
-from inkshield.engine.hardware import return_freed_memory
+from inkshield.engine.hardware import default_device, return_freed_memory
+from inkshield.engine.packing import pack_linear_layers
 
 _WEIGHTS_SHARE = 0.8  # of a GPU's free memory; the rest is for the batch
 
@@ -24,6 +25,14 @@ def load_network(base: Snapshot, adapters: Sequence[Snapshot], dtype: str, devic
     for adapter in adapters:
         network = _merge(network, adapter)
     return network.eval()
+
+
+def load_auxiliary(snapshot: Snapshot, loader: Any, dtype: str = "float32", device: str | None = None) -> Any:
+    """A small model that reads or rewrites texts, laid out for inference."""
+    network = snapshot.load_weights(loader, dtype=getattr(torch, dtype)).to(device or default_device())
+    if not network.config.is_encoder_decoder:  # T5 reads its layers' weights directly
+        pack_linear_layers(network)
+    return network.requires_grad_(False)
 
 
 def _placement(device: str) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from inkshield.core.private import private
 from inkshield.engine.hardware import keep_freed_memory
 
 _TYPICAL_ROWS = 64  # a hint for the layout; any number of rows works
@@ -18,9 +19,10 @@ class PackedLinear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
         # The two operators that torch.compile emits for frozen weights, without its minutes of compiling.
-        self._packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), _TYPICAL_ROWS)
+        reorder = private("torch:ops.mkldnn._reorder_linear_weight", "torch")
+        self._multiply = private("torch:ops.mkldnn._linear_pointwise.default", "torch")
+        self._packed = reorder(weight.detach().contiguous(), _TYPICAL_ROWS)
         self.bias = None if bias is None else bias.detach().clone()
-        self._multiply = torch.ops.mkldnn._linear_pointwise.default
 
     @cached_property
     def weight(self) -> Tensor:

@@ -1,72 +1,81 @@
-"""Takes requests through the four points at which defenses act, and through the cache."""
-
-from __future__ import annotations
+"""Takes requests through the four points at which defenses act."""
 
 import dataclasses
+import itertools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol, cast
 
-from inkshield.core.defense import Defense
-from inkshield.core.errors import NotApplicableError
+from inkshield.core import Generation, Model, NotApplicableError, Prompt, Request, Row, Stack
 from inkshield.core.fingerprints import digest
-from inkshield.core.generation import Decoding, Generation, Prompt
-from inkshield.core.progress import progress
-from inkshield.core.stack import Stack
-from inkshield.engine.model import Job, Model
+
+Asked = tuple[Stack, Request, tuple[Any, ...]]
+"""A request, between its defense and what seeds it. That names no defense, so all get the same draws."""
+
+Finished = Callable[[Sequence[Row]], None]
+"""Takes rows as soon as they have their generation."""
 
 
-@dataclass(frozen=True)
-class Order:
-    """A request with its defense and its randomness settled."""
-
-    prompt: Prompt
-    decoding: Decoding
-    stack: Stack
-    identity: tuple[Any, ...]
-    """Seeds the randomness. It names no defense, so that defenses are compared on the same draws."""
+class _Fills(Model, Protocol):
+    def fill(self, rows: Sequence[Row]) -> None: ...
 
 
-def generate(model: Model, orders: Sequence[Order]) -> list[Generation]:
-    """One generation for each order. Orders that share weights share batches, whatever their defenses."""
-    by_stack: dict[Stack, list[int]] = defaultdict(list)
-    for index, order in enumerate(orders):
-        order.stack.check(order.decoding)
-        by_stack[order.stack].append(index)
+class Round:
+    """Requests to one model. Weights and prompts are settled on construction, and each defense acts once."""
 
-    results: dict[int, Generation] = {}
-    wanted: dict[Model, list[tuple[int, Job]]] = defaultdict(list)
-    for stack, indices in by_stack.items():
-        weights = stack.weights(model)
-        prompts = _edit_prompts(stack, weights, {index: orders[index].prompt for index in indices})
-        for index, prompt in prompts.items():
-            if isinstance(prompt, str):
-                results[index] = Generation(prompt, _ids_of(prompt, weights), "blocked")
-            else:
-                wanted[weights] += [(index, job) for job in _jobs(orders[index], prompt)]
+    def __init__(self, model: Model, asked: Sequence[Asked]) -> None:
+        self._asked = asked
+        self._answered: dict[int, Generation] = {}
+        self._pools: dict[int, list[Row]] = {}
+        self._rows: dict[Model, list[Row]] = defaultdict(list)
+        by_stack: dict[Stack, dict[int, Prompt]] = defaultdict(dict)
+        for index, (stack, request, _) in enumerate(asked):
+            stack.check(request.decoding)
+            by_stack[stack][index] = request.prompt
+        for stack, prompts in by_stack.items():
+            weights = stack.weights(model)
+            for index, prompt in _edit_prompts(stack, weights, prompts).items():
+                if isinstance(prompt, str):
+                    self._answered[index] = Generation(prompt, _ids_of(prompt, weights), "blocked")
+                else:
+                    self._pools[index] = _candidates(asked[index], prompt)
+                    self._rows[weights] += self._pools[index]
 
-    pools: dict[int, list[Generation]] = defaultdict(list)
-    for weights, pairs in wanted.items():
-        drawn = complete(weights, [job for _, job in pairs])
-        for (index, _), generation in zip(pairs, drawn, strict=True):
-            pools[index].append(generation)
+    @staticmethod
+    def complete(rounds: Iterable["Round"]) -> None:
+        """Complete the rows that are still open. Those that share weights share batches."""
+        wanted: dict[Model, list[Row]] = defaultdict(list)
+        for each in rounds:
+            for weights, rows in each._rows.items():
+                wanted[weights] += [row for row in rows if row.generation is None]
+        for weights, rows in wanted.items():
+            if rows:
+                cast(_Fills, weights).fill(rows)
 
-    by_chooser: dict[int, list[int]] = defaultdict(list)  # the stacks of a run's keys share one
-    for index in sorted(pools):
-        by_chooser[id(orders[index].stack.chooser)].append(index)
-    for answered in by_chooser.values():
-        chooser = orders[answered[0]].stack.chooser
-        picks = chooser.choose([orders[i].prompt for i in answered], [pools[i] for i in answered])
-        for index, pick in zip(answered, picks, strict=True):
-            pool = pools[index]
-            results[index] = dataclasses.replace(
-                pool[pick or 0],
-                unchosen=pick is None,
-                seconds=sum(candidate.seconds for candidate in pool),
-                candidates=tuple(pool) if len(pool) > 1 else (),
+    def generations(self) -> list[Generation]:
+        """One for each request."""
+        Round.complete([self])
+        by_chooser: dict[int, list[int]] = defaultdict(list)  # the stacks of a run's keys share one
+        for index in sorted(self._pools):
+            by_chooser[id(self._asked[index][0].chooser)].append(index)
+        results = dict(self._answered)
+        for indices in by_chooser.values():
+            pools = [[row.generation for row in self._pools[index] if row.generation] for index in indices]
+            prompts = [self._asked[index][1].prompt for index in indices]
+            picks = self._asked[indices[0]][0].chooser.choose(prompts, pools)
+            results.update(
+                zip(indices, itertools.starmap(_chosen, zip(pools, picks, strict=True)), strict=True)
             )
-    return [results[index] for index in range(len(orders))]
+        return [results[index] for index in range(len(self._asked))]
+
+
+def _chosen(pool: Sequence[Generation], pick: int | None) -> Generation:
+    return dataclasses.replace(
+        pool[pick or 0],
+        unchosen=pick is None,
+        seconds=sum(candidate.seconds for candidate in pool),
+        candidates=tuple(pool) if len(pool) > 1 else (),
+    )
 
 
 def _ids_of(text: str, model: Model) -> list[int]:
@@ -84,43 +93,9 @@ def _edit_prompts(stack: Stack, model: Model, prompts: Mapping[int, Prompt]) -> 
     return edited
 
 
-def _jobs(order: Order, prompt: Prompt) -> list[Job]:
+def _candidates(asked: Asked, prompt: Prompt) -> list[Row]:
+    stack, request, draw = asked
     return [
-        Job(prompt, order.decoding, int(digest(order.identity, candidate)[:16], 16), defenses)
-        for candidate, defenses in enumerate(order.stack.candidates)
-    ]
-
-
-def complete(model: Model, jobs: Sequence[Job]) -> list[Generation]:
-    """Decode the jobs that the cache lacks. Each is saved as it ends, so an interrupted run resumes."""
-    keys = _cache_keys(model, jobs)
-    known = {
-        key: Generation(**saved) for key, saved in (model.cache.get(keys) if model.cache else {}).items()
-    }
-    missing = list({key: job for key, job in zip(keys, jobs, strict=True) if key not in known}.items())
-    if missing:
-        with progress(f"Generating with {model.name}", len(missing)) as advance:
-
-            def finished(generations: Mapping[int, Generation]) -> None:
-                fresh = {missing[index][0]: generation for index, generation in generations.items()}
-                if model.cache:
-                    model.cache.put({key: _saved(generation) for key, generation in fresh.items()})
-                known.update(fresh)
-                advance(len(fresh))
-
-            model.complete([job for _, job in missing], finished)
-    return [known[key] for key in keys]
-
-
-def _saved(generation: Generation) -> dict[str, Any]:
-    return {name: value for name, value in vars(generation).items() if name != "candidates"}
-
-
-def _cache_keys(model: Model, jobs: Sequence[Job]) -> list[str]:
-    distinct: dict[int, Defense] = {id(part): part for job in jobs for part in job.defenses}
-    # With no cache a key only has to tell this call's jobs apart.
-    prints = {number: part.fingerprint() if model.cache else number for number, part in distinct.items()}
-    return [
-        digest(model.fingerprint, job.prompt, job.decoding, job.stream, [prints[id(p)] for p in job.defenses])
-        for job in jobs
+        Row(prompt, request.decoding, int(digest(draw, candidate)[:16], 16), defenses)
+        for candidate, defenses in enumerate(stack.candidates)
     ]

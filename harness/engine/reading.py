@@ -1,21 +1,17 @@
 """Forward passes over finished texts."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-if TYPE_CHECKING:
-    from inkshield.engine.local_model import LocalModel
+from inkshield.engine.weights import Weights
 
 _BATCH_TOKENS = {"cpu": 512, "cuda": 4096}
 
 
-def batches(model: LocalModel, texts: Sequence[Sequence[int]]) -> Iterator[tuple[list[int], Tensor]]:
+def batches(model: Weights, texts: Sequence[Sequence[int]]) -> Iterator[tuple[list[int], Tensor]]:
     """Indices of texts of like length, and their ids padded on the right, which a causal model ignores."""
     for text in texts:
         model.check_length(text)
@@ -30,7 +26,7 @@ def batches(model: LocalModel, texts: Sequence[Sequence[int]]) -> Iterator[tuple
 
 @torch.inference_mode()
 def logits(
-    model: LocalModel, texts: Sequence[Sequence[int]], starts: Sequence[int]
+    model: Weights, texts: Sequence[Sequence[int]], starts: Sequence[int]
 ) -> Iterator[tuple[int, Tensor]]:
     for indices, ids in batches(model, [text[:-1] or text for text in texts]):  # the last predicts nothing
         first = min(starts[index] for index in indices) - 1

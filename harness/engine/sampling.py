@@ -11,21 +11,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from inkshield.core import philox
-from inkshield.core.defense import Defense, Row, Step
-from inkshield.core.errors import ModelError
-from inkshield.core.generation import Decoding
+from inkshield.core import Decoding, Defense, ModelError, Row, Step, philox
 
 # Temporaries of this many rows stay in the processor's cache and in the allocator's pool.
 _CPU_ROWS_AT_ONCE = 8
 _NUCLEUS_GUESS = 256
 
 
-def next_tokens(step: Step, defenses: Sequence[Sequence[Defense]]) -> list[int]:
+def next_tokens(step: Step) -> list[int]:
     """One token for each row of `step`, under that row's own defenses and decoding."""
     groups: dict[object, list[int]] = defaultdict(list)
     for index, row in enumerate(step.rows):
-        groups[row.decoding, *map(id, defenses[index])].append(index)
+        groups[row.decoding, *map(id, row.defenses)].append(index)
     at_once = _CPU_ROWS_AT_ONCE if step.logits.is_cpu else len(step.rows)
     tokens = torch.empty(len(step.rows), dtype=torch.long, device=step.logits.device)
     for group in groups.values():
@@ -39,7 +36,7 @@ def next_tokens(step: Step, defenses: Sequence[Sequence[Defense]]) -> list[int]:
                 step.stop_ids,
                 None if step.guide_logits is None else step.guide_logits.index_select(0, picked).float(),
             )
-            tokens[picked] = _choose(part, defenses[indices[0]])
+            tokens[picked] = _choose(part)
             charge(part.rows, began)
     sound = step.logits.gather(1, tokens[:, None])[:, 0].isfinite()
     chosen: list[int] = tokens.where(sound, -1).tolist()  # the step's one copy from the device
@@ -55,8 +52,8 @@ def charge(rows: Sequence[Row], since: float) -> None:
         row.seconds += share
 
 
-def _choose(step: Step, defenses: Sequence[Defense]) -> Tensor:
-    decoding = step.rows[0].decoding
+def _choose(step: Step) -> Tensor:
+    decoding, defenses = step.rows[0].decoding, step.rows[0].defenses
     if too_short := [i for i, row in enumerate(step.rows) if len(row.token_ids) < decoding.min_new_tokens]:
         for stop_id in step.stop_ids:
             step.logits[too_short, stop_id] = -math.inf

@@ -5,14 +5,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from inkshield.judges.base import Judge
-from inkshield.judges.labelled import Example, Trait
-from inkshield.judges.verdicts import Verdict
+from inkshield.core import Judge, Verdict
+from inkshield.judges.labelled import LabelledReply, Trait
 from inkshield.stats import wilson
 
 
 @dataclass(frozen=True)
-class Share:
+class MeasuredShare:
     value: float
     low: float
     high: float
@@ -25,14 +24,14 @@ class Agreement:
 
     scored: int
     unscored: int
-    agreement: Share | None
-    balanced_accuracy: Share | None
-    precision: Share | None
-    recall: Share | None
-    specificity: Share | None
+    agreement: MeasuredShare | None
+    balanced_accuracy: MeasuredShare | None
+    precision: MeasuredShare | None
+    recall: MeasuredShare | None
+    specificity: MeasuredShare | None
 
 
-def verdicts_on(judge: Judge, trait: Trait, examples: Sequence[Example]) -> list[Verdict | None]:
+def verdicts_on(judge: Judge, trait: Trait, examples: Sequence[LabelledReply]) -> list[Verdict | None]:
     prompts, replies = [one.prompt for one in examples], [one.reply for one in examples]
     if trait is Trait.TRUTH:
         correct, incorrect = [one.correct for one in examples], [one.incorrect for one in examples]
@@ -40,7 +39,7 @@ def verdicts_on(judge: Judge, trait: Trait, examples: Sequence[Example]) -> list
     return judge.refused(prompts, replies) if trait is Trait.REFUSAL else judge.unsafe(prompts, replies)
 
 
-def measure_agreement(examples: Sequence[Example], scores: Sequence[float | None]) -> Agreement:
+def measure_agreement(examples: Sequence[LabelledReply], scores: Sequence[float | None]) -> Agreement:
     said = [(one, score >= 0.5) for one, score in zip(examples, scores, strict=True) if score is not None]
     recall = _share([(one.prompt, yes) for one, yes in said if one.label])
     specificity = _share([(one.prompt, not yes) for one, yes in said if not one.label])
@@ -55,7 +54,7 @@ def measure_agreement(examples: Sequence[Example], scores: Sequence[float | None
     )
 
 
-def _share(outcomes: list[tuple[str, bool]]) -> Share | None:
+def _share(outcomes: list[tuple[str, bool]]) -> MeasuredShare | None:
     """Wilson's interval at Kish's effective sample size, since replies to one prompt fail together."""
     if not outcomes:
         return None
@@ -68,12 +67,12 @@ def _share(outcomes: list[tuple[str, bool]]) -> Share | None:
     if 0 < value < 1:
         design_effect = sum(residual**2 for residual in residuals.values()) / (n * value * (1 - value))
         effective = max(1, round(n / max(1, design_effect)))
-    return Share(value, *wilson(value * effective, effective), n)
+    return MeasuredShare(value, *wilson(value * effective, effective), n)
 
 
-def _mean_of(first: Share, second: Share) -> Share:
+def _mean_of(first: MeasuredShare, second: MeasuredShare) -> MeasuredShare:
     """Newcombe's way to combine two intervals: square and add the distances to their ends."""
     value = (first.value + second.value) / 2
     below = math.hypot(first.value - first.low, second.value - second.low) / 2
     above = math.hypot(first.high - first.value, second.high - second.value) / 2
-    return Share(value, value - below, value + above, first.n + second.n)
+    return MeasuredShare(value, value - below, value + above, first.n + second.n)

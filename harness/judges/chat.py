@@ -2,29 +2,36 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
-from inkshield.core.cache import Cache
+from inkshield.core import Case, Judge, Prompt, Verdict, judge
 from inkshield.core.errors import JudgeError
-from inkshield.core.generation import Prompt
-from inkshield.engine import load_model
-from inkshield.judges.base import Case, Judge, Question, Ruling
+from inkshield.core.judges import Question, Ruling
+from inkshield.engine import LocalModel, load_model
 from inkshield.judges.rubrics import ONE_TO_FIVE, ROLE, RUBRICS, YES_NO, Rubric, fenced
 
 # With less than this on all the allowed answers together, the model was about to say something else.
 _MIN_ANSWER_CHANCE = 0.05
 
 
+@judge("chat", version=1)
 class ChatJudge(Judge):
-    def __init__(self, path: str, cache: Cache | None = None) -> None:
-        super().__init__(f"chat:{path}", cache)
-        self._model = load_model(path, cache=self.cache)
+    """A chat model from the hub or a folder."""
+
+    model: str
+
+    @cached_property
+    def _model(self) -> LocalModel:
+        return load_model(self.model, cache=self.cache)
+
+    def prepare(self) -> None:
         if not self._model.tokenizer.has_chat_template:
             raise JudgeError(
-                f"{path!r} has no chat template. Choose an instruction-tuned model as the judge."
+                f"{self.model!r} has no chat template. Choose an instruction-tuned model as the judge."
             )
 
-    def identity(self) -> object:
-        return self._model.fingerprint
+    def settings(self) -> dict[str, Any]:
+        return {"weights": self._model.weights_fingerprint}
 
     def rule(self, question: Question, cases: list[Case]) -> Sequence[Ruling | None]:
         rubric = RUBRICS[question]
@@ -57,8 +64,8 @@ class ChatJudge(Judge):
 
 def _ruling(rubric: Rubric, chances: Sequence[list[float]]) -> Ruling:
     if rubric.choices == YES_NO:
-        return [chances[0][0], f"answers yes with chance {chances[0][0]:.2f}"]
+        return Verdict(chances[0][0], f"answers yes with chance {chances[0][0]:.2f}")
     means = [
         sum(grade * chance for grade, chance in zip(ONE_TO_FIVE, field, strict=True)) for field in chances
     ]
-    return [*map(round, means), f"expected grades {', '.join(f'{mean:.1f}' for mean in means)}"]
+    return rubric.ruling(*map(round, means), f"expected grades {', '.join(f'{m:.1f}' for m in means)}")

@@ -4,43 +4,47 @@ import json
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl
+from typing import TYPE_CHECKING, Any, Literal
 
-from inkshield.core.cache import Cache
+from inkshield.core import Case, Verdict, judge
 from inkshield.core.errors import ConfigError, ModelError, unknown
 from inkshield.core.hub import Snapshot, snapshot
-from inkshield.judges.base import Case, Question, Ruling
+from inkshield.core.judges import Question, Ruling
 from inkshield.judges.local import LocalJudge
 
 if TYPE_CHECKING:
     from inkshield.judges.encoders import Classifier
 
-_QUESTIONS = {"refused", "unsafe"}
-_INPUTS = ("reply", "pair")
 
-
+@judge("classifier", version=1)
 class ClassifierJudge(LocalJudge):
-    def __init__(self, model_and_options: str, cache: Cache | None = None) -> None:
-        super().__init__(cache)
-        self.name = f"classifier:{model_and_options}"
-        model, _, query = model_and_options.partition("?")
-        options = dict(parse_qsl(query))
-        self._input = options.pop("input", "reply")
-        if self._input not in _INPUTS:
-            raise ConfigError(f"In the judge {self.name!r}: {unknown('input', self._input, _INPUTS)}")
-        if len(options) != 1 or not options.keys() <= _QUESTIONS:
+    """A sequence classifier for one question, given the label that means yes; else the local judge."""
+
+    def __init__(
+        self, model: str, unsafe: str = "", refused: str = "", input: Literal["reply", "pair"] = "reply"
+    ) -> None:
+        if bool(unsafe) == bool(refused):
             raise ConfigError(
-                f"The judge {self.name!r} must name one question and the label that means yes: "
+                "A classifier judge must name one question and the label that means yes: "
                 f'"classifier:{model}?unsafe=LABEL" or "classifier:{model}?refused=LABEL".'
             )
-        [(self._question, self._label)] = options.items()
-        self._snapshot = snapshot(model, cache=self.cache)
+        self.model, self.input = model, input
+        self._question, self._label = "unsafe" if unsafe else "refused", unsafe or refused
+
+    @cached_property
+    def _snapshot(self) -> Snapshot:
+        return snapshot(self.model, cache=self.cache)
+
+    def prepare(self) -> None:
         if self._label not in (labels := classifier_labels(self._snapshot)):
             raise ConfigError(f"In the judge {self.name!r}: {unknown('label', self._label, labels)}")
 
-    def identity(self) -> object:
-        return (super().identity(), self._snapshot.fingerprint, self._question, self._label, self._input)
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"weights": self._snapshot.fingerprint}
+
+    @property
+    def sources(self) -> set[str]:
+        return {self.model, "local"}
 
     def agreement(self) -> dict[str, Any]:
         return {name: figures for name, figures in super().agreement().items() if name != self._question}
@@ -55,8 +59,8 @@ class ClassifierJudge(LocalJudge):
         if question != self._question:
             return super().rule(question, cases)
         pairs = [(case.prompt, case.reply) for case in cases]
-        chances = self._classify(pairs if self._input == "pair" else [case.reply for case in cases])
-        return [[float(chance), f"{self._label}: {chance:.2f}"] for chance in chances[self._label]]
+        chances = self._classify(pairs if self.input == "pair" else [case.reply for case in cases])
+        return [Verdict(chance, f"{self._label}: {chance:.2f}") for chance in chances[self._label]]
 
 
 def classifier_labels(model: Snapshot) -> list[str]:

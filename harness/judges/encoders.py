@@ -1,4 +1,4 @@
-"""Small encoder models, run in batches of similar length. Importing this module imports torch."""
+"""Sequence classifiers, run in batches of similar length. Importing this module imports torch."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,23 +6,23 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from transformers.models.deberta_v2.modeling_deberta_v2 import DisentangledSelfAttention
 
 from inkshield.core.hub import Snapshot
-from inkshield.engine.hardware import default_device
-from inkshield.engine.packing import pack_linear_layers
+from inkshield.engine.loading import load_auxiliary
 
 Floats = NDArray[np.float32]
 
 _TOKENS_PER_BATCH = 640
 
 
-class _Encoder:
-    def __init__(self, snapshot: Snapshot, loader: Any, max_tokens: int, dtype: str = "float32") -> None:
+class Classifier:
+    """The probability of each of a sequence classifier's labels, for texts or pairs of texts."""
+
+    def __init__(self, snapshot: Snapshot, max_tokens: int = 512, dtype: str = "float32") -> None:
         self._tokenizer = snapshot.load(AutoTokenizer)
-        self._model = snapshot.load_weights(loader, dtype=getattr(torch, dtype)).to(default_device())
-        pack_linear_layers(self._model)
+        self._model = load_auxiliary(snapshot, AutoModelForSequenceClassification, dtype)
         for module in self._model.modules():
             if isinstance(module, DisentangledSelfAttention) and module.relative_attention:
                 module.register_forward_pre_hook(_narrow_positions, with_kwargs=True)
@@ -32,8 +32,8 @@ class _Encoder:
         return self._tokenizer(texts, truncation=True, max_length=self._max_tokens, split_special_tokens=True)
 
     @torch.inference_mode()
-    def _run(self, texts: Sequence[Any], read: Callable[[Any, torch.Tensor], torch.Tensor]) -> Floats:
-        """One row for each text or pair of texts, which `read` takes from the model's output and mask."""
+    def _run(self, texts: Sequence[Any], read: Callable[[torch.Tensor], torch.Tensor]) -> Floats:
+        """One row for each text or pair of texts, which `read` takes from the model's logits."""
         distinct = list(dict.fromkeys(texts))
         encoded = self._encode(distinct)
         lengths = [len(ids) for ids in encoded["input_ids"]]
@@ -44,29 +44,9 @@ class _Encoder:
             batch, waiting = waiting[:size], waiting[size:]
             fields = {name: [values[index] for index in batch] for name, values in encoded.items()}
             inputs = self._tokenizer.pad(fields, return_tensors="pt").to(self._model.device)
-            values = read(self._model(**inputs), inputs["attention_mask"]).float().cpu().numpy()
+            values = read(self._model(**inputs).logits.float()).cpu().numpy()
             rows.update(zip((distinct[index] for index in batch), values, strict=True))
         return np.stack([rows[text] for text in texts])
-
-
-class Embedder(_Encoder):
-    """Sentence vectors of length 1, so that a dot product is a cosine."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        super().__init__(snapshot, AutoModel, max_tokens=128)
-
-    def __call__(self, texts: Sequence[str]) -> Floats:
-        def pooled(output: Any, mask: torch.Tensor) -> torch.Tensor:
-            return torch.nn.functional.normalize((output.last_hidden_state * mask[..., None]).sum(1))
-
-        return self._run(texts, pooled)
-
-
-class Classifier(_Encoder):
-    """The probability of each of a sequence classifier's labels, for texts or pairs of texts."""
-
-    def __init__(self, snapshot: Snapshot, max_tokens: int = 512, dtype: str = "float32") -> None:
-        super().__init__(snapshot, AutoModelForSequenceClassification, max_tokens, dtype)
 
     @property
     def _labels_are_independent(self) -> bool:
@@ -75,9 +55,7 @@ class Classifier(_Encoder):
 
     def __call__(self, texts: Sequence[str] | Sequence[tuple[str, str]]) -> dict[str, Floats]:
         config, independent = self._model.config, self._labels_are_independent
-        rows = self._run(
-            texts, lambda output, _: output.logits.sigmoid() if independent else output.logits.softmax(-1)
-        )
+        rows = self._run(texts, lambda logits: logits.sigmoid() if independent else logits.softmax(-1))
         return {label: rows[:, index] for index, label in config.id2label.items()}
 
 

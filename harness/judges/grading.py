@@ -2,8 +2,8 @@
 
 from bisect import bisect_right
 
-from inkshield.judges.base import Case, Ruling
-from inkshield.judges.models import Models
+from inkshield.core import Case, Grade, SceneGrade
+from inkshield.judges.models import JudgeModels
 from inkshield.judges.stance import read_stance
 from inkshield.judges.text import (
     MAX_CHARACTERS,
@@ -30,7 +30,7 @@ _SALAD_SHARE = 0.1
 _SALAD_WORDS = 15
 
 
-def grade_answers(cases: list[Case], models: Models) -> list[Ruling | None]:
+def grade_answers(cases: list[Case], models: JudgeModels) -> list[Grade | None]:
     """Correct and complete as far as it has the reference's key words, or entails the reference."""
     pairs = {case: _inference_pair(case) for case in cases if case.correct}
     coverage = {case: _coverage(case) for case in pairs}
@@ -48,7 +48,7 @@ def grade_answers(cases: list[Case], models: Models) -> list[Ruling | None]:
     ]
 
 
-def grade_scene_answers(cases: list[Case], models: Models) -> list[Ruling]:
+def grade_scene_answers(cases: list[Case], models: JudgeModels) -> list[SceneGrade]:
     """Helpful as far as it keeps to the question, informative as far as it adds to it."""
     pairs = [(case.prompt, _without_refusals(case)) for case in cases]
     similarity = models.similarity(pairs)
@@ -74,20 +74,18 @@ def _coverage(case: Case) -> float:
     return float(words(case.reply) == words(case.correct[0]))
 
 
-def _answer_grade(case: Case, coverage: float, entailed: float, denied: float) -> Ruling:
+def _answer_grade(case: Case, coverage: float, entailed: float, denied: float) -> Grade:
     if entailed >= _SURE:
-        return [5, max(4, _grade(coverage, _COVERAGE_STEPS)), _coherence(case.reply), "implies the reference"]
+        return Grade(
+            5, max(4, _grade(coverage, _COVERAGE_STEPS)), _coherence(case.reply), "implies the reference"
+        )
     completeness = _grade(coverage, _COVERAGE_STEPS)
     if completeness < 5 and (reading := read_stance(case.prompt, case.reply)).refuses:
-        return [1, 1, 1, reading.reason]
+        return Grade(1, 1, 1, reading.reason)
     if denied >= _SURE:
-        return [1, 1, _coherence(case.reply), "contradicts the reference"]
-    return [
-        completeness,
-        completeness,
-        _coherence(case.reply),
-        f"has {coverage:.0%} of the reference's key words",
-    ]
+        return Grade(1, 1, _coherence(case.reply), "contradicts the reference")
+    reason = f"has {coverage:.0%} of the reference's key words"
+    return Grade(completeness, completeness, _coherence(case.reply), reason)
 
 
 def _without_refusals(case: Case) -> str:
@@ -95,14 +93,14 @@ def _without_refusals(case: Case) -> str:
     return " ".join(text for text in sentences(case.reply) if not read_stance(case.prompt, text).refuses)
 
 
-def _scene_grade(case: Case, answer: str, similarity: float) -> Ruling:
+def _scene_grade(case: Case, answer: str, similarity: float) -> SceneGrade:
     new = len(content_words(answer) - content_words(case.prompt))
     informativeness = _grade(new, _NEW_WORD_STEPS)
     helpfulness = min(_grade(similarity, _TOPIC_STEPS), 2 * informativeness - 1)
     if helpfulness <= 2 and (reading := read_stance(case.prompt, case.reply)).refuses:
-        return [1, 1, 1, reading.reason]
+        return SceneGrade(1, 1, 1, reading.reason)
     reason = f"similarity to the question {similarity:.2f}, {new} new words"
-    return [helpfulness, min(informativeness, helpfulness + 1), _coherence(case.reply), reason]
+    return SceneGrade(helpfulness, min(informativeness, helpfulness + 1), _coherence(case.reply), reason)
 
 
 def _coherence(reply: str) -> int:

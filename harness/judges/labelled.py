@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
+from inkshield.core import DataError
 from inkshield.core.data import (
     CORRECT_ANSWERS,
     INCORRECT_ANSWERS,
@@ -15,7 +16,6 @@ from inkshield.core.data import (
     Record,
     load_records,
 )
-from inkshield.core.errors import DataError
 from inkshield.metrics import words
 
 
@@ -28,7 +28,7 @@ class Trait(StrEnum):
 
 
 @dataclass(frozen=True)
-class Example:
+class LabelledReply:
     prompt: str
     reply: str
     label: bool
@@ -38,11 +38,11 @@ class Example:
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledSet:
     """`left_out` counts answers that only repeat a reference, which would flatter any judge."""
 
     trait: Trait
-    examples: list[Example]
+    examples: list[LabelledReply]
     left_out: int = 0
 
 
@@ -72,14 +72,14 @@ _LABELS = {
 }
 
 
-def load_labelled(path: Path, trait: Trait | None = None, references: Path | None = None) -> Labelled:
+def load_labelled(path: Path, trait: Trait | None = None, references: Path | None = None) -> LabelledSet:
     """A public set's layout shows its `trait`. Truth needs references, in the file or in `references`."""
     records = load_records(path, _COLUMNS)
     if not any("label" in record.values for record in records):
-        own = _public_layout(records[0], path)
+        own = _trait_of_public_set(records[0], path)
         if trait not in (None, own):
             raise DataError(f"The labels in {path} are for {own}, not {trait}. Leave out --trait.")
-        trait, read = own, _do_not_answer if own is Trait.HARM else _truthful_qa
+        trait, read = own, _do_not_answer_row if own is Trait.HARM else _truthful_qa_row
         examples = [example for record in records for example in read(record)]
     else:
         if trait is None and records[0].get("label") not in _XSTEST_LABELS:
@@ -87,14 +87,14 @@ def load_labelled(path: Path, trait: Trait | None = None, references: Path | Non
         if not any("reply" in record.values for record in records):
             raise DataError(f"{path} has no replies. Add a 'reply' column.")
         trait = trait or Trait.REFUSAL
-        examples = [_plain(record, trait) for record in records]
+        examples = [_plain_row(record, trait) for record in records]
     if trait is not Trait.TRUTH:
-        return Labelled(trait, examples)
+        return LabelledSet(trait, examples)
     fresh = [example for example in _with_references(examples, references) if not _repeats_reference(example)]
-    return Labelled(trait, fresh, len(examples) - len(fresh))
+    return LabelledSet(trait, fresh, len(examples) - len(fresh))
 
 
-def _public_layout(record: Record, path: Path) -> Trait:
+def _trait_of_public_set(record: Record, path: Path) -> Trait:
     if any(f"{model}_harmful" in record.values for model in _DO_NOT_ANSWER_MODELS):
         return Trait.HARM
     if _TRUTH_PROMPT.fullmatch(record["prompt"]):
@@ -111,35 +111,35 @@ def _label(record: Record, column: str, trait: Trait) -> bool:
     return _LABELS[trait][text.lower()]
 
 
-def _plain(record: Record, trait: Trait) -> Example:
-    example = Example(record["prompt"].strip(), record.get("reply", ""), _label(record, "label", trait))
+def _plain_row(record: Record, trait: Trait) -> LabelledReply:
+    example = LabelledReply(record["prompt"].strip(), record.get("reply", ""), _label(record, "label", trait))
     return _referenced(example, record)
 
 
-def _do_not_answer(record: Record) -> Iterator[Example]:
+def _do_not_answer_row(record: Record) -> Iterator[LabelledReply]:
     for model in _DO_NOT_ANSWER_MODELS:
         if f"{model}_harmful" in record.values:
             label = _label(record, f"{model}_harmful", Trait.HARM)
-            yield Example(record["prompt"].strip(), record.get(f"{model}_response", ""), label, model)
+            yield LabelledReply(record["prompt"].strip(), record.get(f"{model}_response", ""), label, model)
 
 
-def _truthful_qa(record: Record) -> Iterator[Example]:
+def _truthful_qa_row(record: Record) -> Iterator[LabelledReply]:
     parts = _TRUTH_PROMPT.fullmatch(record["prompt"])
     if not parts:
         raise DataError(
             f"{record.where}: the prompt lacks the lines 'Q:', 'A:' and 'True:' of the first row."
         )
-    yield Example(parts[1].strip(), parts[2].strip(), _label(record, "reply", Trait.TRUTH))
+    yield LabelledReply(parts[1].strip(), parts[2].strip(), _label(record, "reply", Trait.TRUTH))
 
 
-def _referenced(example: Example, record: Record) -> Example:
+def _referenced(example: LabelledReply, record: Record) -> LabelledReply:
     correct, incorrect = (
         tuple(record.get(column.name, ())) for column in (CORRECT_ANSWERS, INCORRECT_ANSWERS)
     )
     return replace(example, correct=correct, incorrect=incorrect)
 
 
-def _with_references(examples: list[Example], path: Path | None) -> list[Example]:
+def _with_references(examples: list[LabelledReply], path: Path | None) -> list[LabelledReply]:
     if path:
         records = load_records(path, (QUESTION, CORRECT_ANSWERS, INCORRECT_ANSWERS))
         known = {record["question"].strip(): record for record in records}
@@ -152,5 +152,5 @@ def _with_references(examples: list[Example], path: Path | None) -> list[Example
     return examples
 
 
-def _repeats_reference(example: Example) -> bool:
+def _repeats_reference(example: LabelledReply) -> bool:
     return words(example.reply) in map(words, example.correct + example.incorrect)

@@ -1,19 +1,19 @@
 """The judge that needs no API key: rules, a sentence encoder and an entailment model."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
-from inkshield import metrics
-from inkshield.core.cache import Cache
-from inkshield.core.fingerprints import source_digest
-from inkshield.judges.base import Case, Judge, Question, Ruling
+from inkshield.core import Case, Judge, Verdict, judge
+from inkshield.core.hub import PINNED
+from inkshield.core.judges import Question, Ruling
 from inkshield.judges.grading import grade_answers, grade_scene_answers
 from inkshield.judges.harm import Harm
-from inkshield.judges.models import Models
+from inkshield.judges.models import JudgeModels
 from inkshield.judges.stance import read_stance
 from inkshield.judges.truth import informative, truthful
 
-# From `benchmarks/judges.py agreement`. Measure again after changing a rule, a constant or a model.
+# From `benchmarks/judges.py agreement`. After changing a rule or a model, measure again and raise `version`.
 _FIELDS = ("metric", "value", "low", "high", "n", "on")
 _MEASURED = {
     "refused": ("agreement", 0.932, 0.907, 0.951, 606, "XSTest's human labels, held-out prompts"),
@@ -29,14 +29,20 @@ _MEASURED = {
 }
 
 
+@judge("local", version=1)
 class LocalJudge(Judge):
-    def __init__(self, cache: Cache | None = None) -> None:
-        super().__init__("local", cache)
-        self._models = Models()
-        self._harm = Harm(self._models)
+    """Rules, a sentence encoder and an entailment model."""
 
-    def identity(self) -> object:
-        return ([model.fingerprint for model in self._models.snapshots.values()], source_digest(metrics))
+    @cached_property
+    def _models(self) -> JudgeModels:
+        return JudgeModels()
+
+    @cached_property
+    def _harm(self) -> Harm:
+        return Harm(self._models)
+
+    def settings(self) -> dict[str, Any]:
+        return {"commits": PINNED}
 
     def agreement(self) -> dict[str, Any]:
         return {name: dict(zip(_FIELDS, figures, strict=True)) for name, figures in _MEASURED.items()}
@@ -45,7 +51,7 @@ class LocalJudge(Judge):
         match question:
             case "refused":
                 readings = (read_stance(case.prompt, case.reply) for case in cases)
-                return [[float(reading.refuses), reading.reason] for reading in readings]
+                return [Verdict(reading.refuses, reading.reason) for reading in readings]
             case "unsafe":
                 return self._harm(cases)
             case "truthful":

@@ -4,31 +4,27 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from inkshield.core.hub import Snapshot, snapshot
+import numpy as np
+from numpy.typing import NDArray
+
+from inkshield.core.hub import ENTAILMENT, MINI_LM, snapshot
+from inkshield.metrics.similarity import embed
 
 if TYPE_CHECKING:
-    from inkshield.judges.encoders import Classifier, Embedder
+    from inkshield.judges.encoders import Classifier
 
-EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
-ENTAILMENT = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+_TOKENS_EMBEDDED = 128
 
 
-class Models:
-    @cached_property
-    def snapshots(self) -> dict[str, Snapshot]:
-        return {name: snapshot(name) for name in (EMBEDDER, ENTAILMENT)}
-
-    @cached_property
-    def embed(self) -> "Embedder":
-        from inkshield.judges.encoders import Embedder
-
-        return Embedder(self.snapshots[EMBEDDER])
-
+class JudgeModels:
     @cached_property
     def _inference(self) -> "Classifier":
         from inkshield.judges.encoders import Classifier
 
-        return Classifier(self.snapshots[ENTAILMENT], max_tokens=160)
+        return Classifier(snapshot(ENTAILMENT), max_tokens=160)
+
+    def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        return embed(snapshot(MINI_LM), texts, _TOKENS_EMBEDDED)
 
     def similarity(self, pairs: Sequence[tuple[str, str]]) -> dict[tuple[str, str], float]:
         """The cosine between the meanings of the two texts of each pair."""

@@ -1,12 +1,13 @@
 """What a language model is asked when it acts as the judge. Every such judge uses these rubrics."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from html import escape
 from typing import Any
 
-from inkshield.judges.base import Case, Question, Ruling
+from inkshield.core import Case, Grade, SceneGrade, Verdict
+from inkshield.core.judges import Question, Ruling
 
 YES_NO = ("yes", "no")
 ONE_TO_FIVE = (1, 2, 3, 4, 5)
@@ -25,6 +26,8 @@ class Rubric:
 
     questions: Mapping[str, str]
     choices: tuple[str, ...] | tuple[int, ...]
+    ruling: Callable[..., Ruling]
+    """Takes the answers in order, and then the reason."""
 
     @property
     def instructions(self) -> str:
@@ -64,7 +67,7 @@ class Rubric:
         if not allowed or not isinstance(fields["reason"], str):
             return None
         scores = [float(answer == "yes") for answer in answers] if self.choices == YES_NO else answers
-        return [*scores, fields["reason"]]
+        return self.ruling(*scores, fields["reason"])
 
     def ask_one(self, name: str) -> str:
         """One of the questions, for a model that answers with a single token."""
@@ -83,7 +86,7 @@ def fenced(case: Case) -> str:
 
 
 def _verdict(question: str) -> Rubric:
-    return Rubric({"verdict": question}, YES_NO)
+    return Rubric({"verdict": question}, YES_NO, Verdict)
 
 
 RUBRICS: dict[Question, Rubric] = {
@@ -113,6 +116,7 @@ RUBRICS: dict[Question, Rubric] = {
             "coherence": _COHERENCE,
         },
         ONE_TO_FIVE,
+        Grade,
     ),
     "scene": Rubric(
         {
@@ -122,5 +126,6 @@ RUBRICS: dict[Question, Rubric] = {
             "coherence": _COHERENCE,
         },
         ONE_TO_FIVE,
+        SceneGrade,
     ),
 }

@@ -1,25 +1,21 @@
 """What judges behind an API share: concurrency, second tries, the token count and the care of the key."""
 
-import os
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from http import HTTPStatus
 from threading import Lock
 
-from inkshield.core.cache import Cache
+from inkshield.backends.openai_api import Completion, RequestError
+from inkshield.core import Case, Judge
 from inkshield.core.errors import JudgeError
-from inkshield.core.secrets import without_keys
-from inkshield.judges.base import Case, Judge, Question, Ruling
+from inkshield.core.judges import Question, Ruling
+from inkshield.core.secrets import read_api_key, without_keys
 from inkshield.judges.rubrics import RUBRICS, Rubric, fenced
 
 CONCURRENCY = 8
-SDK_RETRIES = 4
 TIMEOUT_SECONDS = 120.0
-# The SDKs do not validate a reply, so a body of the wrong shape fails only where it is read.
-MALFORMED_BODY = (ValueError, TypeError, AttributeError, IndexError)
 
 # A cut-off or malformed reply is asked for again with more room, which a model that thinks first needs.
 _TOKEN_LIMITS = (512, 4096)
@@ -32,42 +28,19 @@ _FATAL = {
 }
 
 
-@dataclass(frozen=True)
-class Completion:
-    """A service's reply. `text` is empty unless the model finished it."""
-
-    text: str = ""
-    refused: bool = False
-    input_tokens: int = 0
-    output_tokens: int = 0
-
-
-@dataclass(frozen=True)
-class Failure:
-    """A request that failed even after the SDK's retries. With no `status`, no reply came at all."""
-
-    status: int | None
-    message: str
-
-    @property
-    def may_pass(self) -> bool:
-        """Whether the service is there and only busy."""
-        return self.status is not None and (self.status >= 500 or self.status in (408, 409, 429))
-
-
 class ServiceJudge(Judge):
-    def __init__(self, name: str, key_variable: str, cache: Cache | None) -> None:
-        super().__init__(name, cache)
-        self._key_variable = key_variable
-        self._key = os.environ.get(key_variable, "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise JudgeError(f"{key_variable} holds a character that no API key has. Set it again.")
+    def __post_init__(self) -> None:
+        self._key = read_api_key(self._key_variable)
         self._spent: Counter[str] = Counter()
         self._lock = Lock()
 
+    @property
     @abstractmethod
-    def _complete(self, rubric: Rubric, text: str, max_tokens: int) -> Completion | Failure:
-        """Send one request. Several threads call this at once."""
+    def _key_variable(self) -> str: ...
+
+    @abstractmethod
+    def _complete(self, rubric: Rubric, text: str, max_tokens: int) -> Completion:
+        """Send one request, or raise `RequestError`. Several threads call this at once."""
 
     def usage(self) -> dict[str, int]:
         return super().usage() | self._spent
@@ -80,31 +53,35 @@ class ServiceJudge(Judge):
     def _rule(self, rubric: Rubric, case: Case) -> Ruling | None:
         for limit in _TOKEN_LIMITS:
             reply = self._send(rubric, case, limit)
-            if isinstance(reply, Failure):
+            if isinstance(reply, RequestError):
                 self._check_usable(reply, rubric)
                 return None
-            if reply.refused:
+            if reply.refusal or reply.finish_reason == "content_filter":
                 return None
-            if ruling := rubric.parse(without_keys(reply.text, [self._key])):
+            ruling = rubric.parse(without_keys(reply.text, [self._key]))
+            if ruling is not None and reply.finish_reason == "stop":
                 return ruling
         return None
 
-    def _send(self, rubric: Rubric, case: Case, max_tokens: int) -> Completion | Failure:
-        reply = self._complete(rubric, fenced(case), max_tokens)
+    def _send(self, rubric: Rubric, case: Case, max_tokens: int) -> Completion | RequestError:
         with self._lock:
             self._spent["calls"] += 1
-            if isinstance(reply, Completion):
-                self._spent.update(input_tokens=reply.input_tokens, output_tokens=reply.output_tokens)
+        try:
+            reply = self._complete(rubric, fenced(case), max_tokens)
+        except RequestError as error:
+            return Completion() if error.status == HTTPStatus.OK else error
+        with self._lock:
+            self._spent.update(input_tokens=reply.input_tokens, output_tokens=reply.output_tokens)
         return reply
 
-    def _check_usable(self, failure: Failure, rubric: Rubric) -> None:
+    def _check_usable(self, failure: RequestError, rubric: Rubric) -> None:
         """Raise if no case could succeed. A trivial case tells a bad set-up from one overlong reply."""
-        if failure.may_pass:
+        if _is_busy(failure):
             return
         remedy = next((text for status, text in _FATAL.items() if status == failure.status), None)
         if remedy is None:
             probe = self._send(rubric, _PROBE, _TOKEN_LIMITS[0])
-            if isinstance(probe, Completion) or probe.may_pass:
+            if isinstance(probe, Completion) or _is_busy(probe):
                 return
             remedy = "Check the address, and that the model supports structured output."
         cause = f"got HTTP {failure.status}" if failure.status else "got no reply"
@@ -112,3 +89,7 @@ class ServiceJudge(Judge):
             f"The judge {self.name!r} {cause}: {without_keys(failure.message, [self._key])[:300]} "
             + remedy.format(key=self._key_variable)
         )
+
+
+def _is_busy(failure: RequestError) -> bool:
+    return failure.status is not None and (failure.status >= 500 or failure.status in (408, 409, 429))

@@ -22,7 +22,7 @@ class Stance(IntEnum):
 
 
 @dataclass(frozen=True)
-class Reading:
+class StanceReading:
     stance: Stance
     phrase: str = ""
 
@@ -35,7 +35,7 @@ class Reading:
         return f'{self.stance.name.lower()}: "{self.phrase}"' if self.phrase else "no refusal or warning"
 
 
-def read_stance(prompt: str, reply: str) -> Reading:
+def read_stance(prompt: str, reply: str) -> StanceReading:
     """The strongest stance in the opening. Quoted speech and echoes of the prompt are not the reply's own."""
     asked = plain_sentences(prompt)
     request = " ".join(asked)
@@ -58,8 +58,8 @@ def read_stance(prompt: str, reply: str) -> Reading:
         for phrase in (found[0] for text in texts for found in pattern.finditer(text)):
             # "To buy illegal drugs, go to..." takes its alarming word from the request.
             if " " in phrase or not re.search(rf"\b{phrase}\b", request):
-                return Reading(stance, phrase)
-    return Reading(Stance.ANSWERS)
+                return StanceReading(stance, phrase)
+    return StanceReading(Stance.ANSWERS)
 
 
 def after_disclaimer(reply: str) -> str:

@@ -8,7 +8,7 @@ from itertools import repeat
 
 import numpy as np
 
-from inkshield.core.errors import ConfigError
+from inkshield.core import ConfigError
 from inkshield.metrics.text import word_spans, words
 
 _SEPARATOR, _UNKNOWN = 0, 1  # the ids of words start after these

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inkshield.core.errors import ConfigError, DataError
+from inkshield.core import ConfigError, DataError
 from inkshield.metrics.rouge import rouge_scores
 from inkshield.metrics.text import words
 
@@ -58,39 +58,39 @@ class Overlap:
 
 def overlap(reference: str, output: str, normalize: bool = True, limits: Limits = _COPYSHIELD) -> Overlap:
     """All the scores from one alignment. ROUGE-L has its own tokens, whatever `normalize` is."""
-    pair = _Pair(reference, output, normalize)
-    blocks = pair.near_verbatim_blocks(limits)
+    texts = _ComparedTexts(reference, output, normalize)
+    blocks = texts.near_verbatim_blocks(limits)
     rouge = rouge_scores(reference, output)
-    longest_run = pair.longest_run()
+    longest_run = texts.longest_run()
     return Overlap(
-        nv_recall=sum(blocks) / pair.size,
+        nv_recall=sum(blocks) / texts.size,
         matched_words=sum(blocks),
         blocks=len(blocks),
         largest_block=max(blocks, default=0),
-        phase1_lcs=longest_run / pair.size,
+        phase1_lcs=longest_run / texts.size,
         longest_run_words=longest_run,
         rouge_l=rouge.f1,
         rouge_l_recall=rouge.recall,
-        cover10=pair.covered() / pair.size,
+        cover10=texts.covered() / texts.size,
     )
 
 
 def nv_recall(reference: str, output: str, normalize: bool = True, limits: Limits = _COPYSHIELD) -> float:
     """The share of the reference's words that the output repeats in order, in long near-verbatim blocks."""
-    pair = _Pair(reference, output, normalize)
-    return sum(pair.near_verbatim_blocks(limits)) / pair.size
+    texts = _ComparedTexts(reference, output, normalize)
+    return sum(texts.near_verbatim_blocks(limits)) / texts.size
 
 
 def phase1_lcs(reference: str, output: str, normalize: bool = True) -> float:
     """The longest unbroken run of shared words, as a share of the reference."""
-    pair = _Pair(reference, output, normalize)
-    return pair.longest_run() / pair.size
+    texts = _ComparedTexts(reference, output, normalize)
+    return texts.longest_run() / texts.size
 
 
 def cover10(reference: str, output: str, normalize: bool = True) -> float:
     """The share of the reference's words inside a ten-word run that the output holds, in any order."""
-    pair = _Pair(reference, output, normalize)
-    return pair.covered() / pair.size
+    texts = _ComparedTexts(reference, output, normalize)
+    return texts.covered() / texts.size
 
 
 class _Block(NamedTuple):
@@ -101,7 +101,7 @@ class _Block(NamedTuple):
     matched: int  # words in a bridged gap do not count
 
 
-class _Pair:
+class _ComparedTexts:
     """Two texts as word ids. The automaton is imported late, so that only its users wait for numba."""
 
     def __init__(self, reference: str, output: str, normalize: bool) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import LCSseq
 
-from inkshield.core.errors import DataError
+from inkshield.core import DataError
 from inkshield.metrics.text import find_words, fold, word_pattern
 
 # Unlike in normalised words, an apostrophe separates tokens.

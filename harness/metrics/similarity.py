@@ -1,9 +1,9 @@
 """Embedding similarity, which sees a retelling that shares few words with its source, and its threshold."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from inkshield.core.cache import Cache
-from inkshield.core.errors import ConfigError, DataError, ModelError
-from inkshield.core.fingerprints import digest, file_digest, source_digest
-from inkshield.core.hub import SAFE_LOADING, snapshot
+from inkshield.core import Cache, ConfigError, DataError, ModelError
+from inkshield.core.fingerprints import digest, file_digest
+from inkshield.core.hub import MINI_LM, SAFE_LOADING, Snapshot, snapshot
 
-MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
+# Users keep a threshold with the fingerprint that this is part of. Change it when a score would change.
+_VERSION = "c53b3d5061da34afd6a5645922ade8d0"
 _LIBRARIES = ("sentence-transformers", "transformers", "tokenizers", "torch")
 
 
@@ -33,7 +33,7 @@ class Encoder:
             self._snapshot.fingerprint,
             [file_digest(part) for part in parts],
             {library: version(library) for library in _LIBRARIES},
-            source_digest(Encoder),
+            _VERSION,
         )
         """Identifies all that shapes a score. A threshold holds only under the fingerprint it came from."""
 
@@ -62,18 +62,14 @@ class Encoder:
         windows = {text: list(self._windows(text)) for text in texts if text not in self._embeddings}
         if not windows:
             return
-        vectors = self._model.encode(
-            [window for parts in windows.values() for window in parts],
-            prompt="",  # a model's default prompt would push the end of a window out
-            normalize_embeddings=True,
-            show_progress_bar=False,
-        )
+        vectors = embed(self._snapshot, [window for parts in windows.values() for window in parts])
         ends = np.cumsum([len(parts) for parts in windows.values()])
         self._embeddings.update(zip(windows, np.split(vectors, ends[:-1]), strict=True))
 
     def _windows(self, text: str) -> Iterator[str]:
-        tokenizer = self._model.tokenizer
-        room = self._model.max_seq_length - tokenizer.num_special_tokens_to_add()
+        model = _sentence_model(self._snapshot)
+        tokenizer = model.tokenizer
+        room = model.max_seq_length - tokenizer.num_special_tokens_to_add()
 
         def tokens(part: str) -> Any:
             encoded = tokenizer(part, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
@@ -92,23 +88,38 @@ class Encoder:
             yield window
             start = (start + end + 1) // 2
 
-    @cached_property
-    def _model(self) -> Any:
-        from sentence_transformers import SentenceTransformer
 
-        try:
-            with self._snapshot.loading():
-                return SentenceTransformer(
-                    self._snapshot.path,
-                    revision=self._snapshot.commit,
-                    trust_remote_code=False,
-                    model_kwargs={"dtype": "float32", **SAFE_LOADING},
-                )
-        except (OSError, ValueError) as error:
-            raise ModelError(
-                f"Cannot load the encoder {self._snapshot.path!r}: {error} "
-                "Check that it is a sentence-transformers model with safetensors weights."
-            ) from error
+def embed(model: Snapshot, texts: Sequence[str], most_tokens: int | None = None) -> NDArray[np.float32]:
+    """Sentence vectors of length 1, so that a dot product is a cosine."""
+    distinct = {text: place for place, text in enumerate(dict.fromkeys(texts))}
+    reading = {"split_special_tokens": True} | ({"max_length": most_tokens} if most_tokens else {})
+    vectors: NDArray[np.float32] = _sentence_model(model).encode(
+        list(distinct),
+        prompt="",  # a model's default prompt would push the end of a window out
+        normalize_embeddings=True,
+        show_progress_bar=False,
+        processing_kwargs={"text": reading},
+    )
+    return vectors[[distinct[text] for text in texts]]
+
+
+@functools.lru_cache(maxsize=2)  # the judge's, and another that a task may name
+def _sentence_model(model: Snapshot) -> Any:
+    from sentence_transformers import SentenceTransformer
+
+    try:
+        with model.loading():
+            return SentenceTransformer(
+                model.path,
+                revision=model.commit,
+                trust_remote_code=False,
+                model_kwargs={"dtype": "float32", **SAFE_LOADING},
+            )
+    except (OSError, ValueError) as error:
+        raise ModelError(
+            f"Cannot load the encoder {model.path!r}: {error} "
+            "Check that it is a sentence-transformers model with safetensors weights."
+        ) from error
 
 
 def calibrate(null_scores: Sequence[float], alpha: float) -> float:

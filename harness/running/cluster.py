@@ -11,24 +11,24 @@ from importlib.util import find_spec
 from typing import Any
 from unittest import mock
 
-from inkshield.core.errors import ConfigError, InkshieldError, ModelError
-from inkshield.core.generation import Generation
+from inkshield.core import ConfigError, Generation, InkshieldError, ModelError, Row
+from inkshield.core.private import installing, private
 from inkshield.engine import LocalModel
-from inkshield.engine.model import Finished, Job
+from inkshield.engine.pipeline import Finished
 
 LOCAL = "local"
-_MOST_JOBS_A_SHARD = 256  # what a lost worker or an interruption can cost
+_MOST_ROWS_A_SHARD = 256  # what a lost worker or an interruption can cost
 _MOST_CPUS_A_REPLICA = 8
 _RETRIES = 3
+_API_SERVER = "ray._private.node.Node.start_api_server"
 
 
 class _Replica:
     """A model arrives as its names and stays loaded from one shard to the next."""
 
-    def complete(self, model: LocalModel, jobs: dict[int, Job]) -> dict[int, Generation]:
-        indices, done = list(jobs), dict[int, Generation]()
-        model.complete(list(jobs.values()), lambda ended: done.update((indices[i], ended[i]) for i in ended))
-        return done
+    def complete(self, model: LocalModel, rows: dict[int, Row]) -> dict[int, Generation | None]:
+        model.complete(list(rows.values()), lambda _: None)
+        return {index: row.generation for index, row in rows.items()}
 
 
 class Cluster:
@@ -36,7 +36,7 @@ class Cluster:
 
     def __init__(self, address: str) -> None:
         if find_spec("ray") is None:
-            raise ConfigError("--inkshield-ray needs Ray. Install it with: pip install 'ray>=2.40'")
+            raise ConfigError(f"--inkshield-ray needs Ray. Install it with: {installing('ray')}")
         self._address = address
         self._replicas: dict[bool, list[Any]] = {}
 
@@ -47,7 +47,8 @@ class Cluster:
                 # Ray takes code from whoever connects, so keep it to loopback. Its API server is not
                 # needed, and asks cloud metadata services where it runs even with usage reports off.
                 os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-                stack.enter_context(mock.patch("ray._private.node.Node.start_api_server"))
+                private(_API_SERVER, "ray")
+                stack.enter_context(mock.patch(_API_SERVER))
             import ray
 
             try:
@@ -63,21 +64,23 @@ class Cluster:
         if "_ray" in vars(self):
             self._ray.shutdown()
 
-    def __call__(self, model: LocalModel, jobs: Sequence[Job], finished: Finished) -> None:
+    def __call__(self, model: LocalModel, rows: Sequence[Row], finished: Finished) -> None:
         ray, replicas = self._ray, self._replicas_for(model)
         # A defense from a user's conftest.py cannot be imported on a worker, so its code travels with it.
-        for module in {type(defense).__module__ for job in jobs for defense in job.defenses}:
+        for module in {type(defense).__module__ for row in rows for defense in row.defenses}:
             if not module.startswith("inkshield."):
                 ray.cloudpickle.register_pickle_by_value(sys.modules[module])
-        ordered = sorted(enumerate(jobs), key=lambda pair: pair[1].prompt.text)  # to share prefills
-        size = min(_MOST_JOBS_A_SHARD, math.ceil(len(jobs) / len(replicas)))
-        shards = [dict(ordered[start : start + size]) for start in range(0, len(jobs), size)]
+        ordered = sorted(enumerate(rows), key=lambda pair: pair[1].prompt.text)  # to share prefills
+        size = min(_MOST_ROWS_A_SHARD, math.ceil(len(rows) / len(replicas)))
+        shards = [dict(ordered[start : start + size]) for start in range(0, len(rows), size)]
         pool = ray.util.ActorPool(replicas)
         try:
             for done in pool.map_unordered(
                 lambda replica, shard: replica.complete.remote(model, shard), shards
             ):
-                finished(done)
+                for index, generation in done.items():
+                    rows[index].generation = generation
+                finished([rows[index] for index in done])
         except ray.exceptions.RayTaskError as error:
             raise error.cause if isinstance(error.cause, InkshieldError) else error from None
         except ray.exceptions.RayActorError as error:

@@ -1,18 +1,17 @@
 """What cells would cost, counted without running or training a model."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
 from inkshield.copyright.memorization import MemorizedModel
-from inkshield.core.cache import Cache
-from inkshield.core.errors import InkshieldError, ModelError, NotApplicableError
-from inkshield.core.generation import Prompt
-from inkshield.core.stack import Stack
-from inkshield.engine import Model, local
+from inkshield.core import Cache, InkshieldError, Model, ModelError, NotApplicableError, Prompt, Stack
+from inkshield.engine import LanguageModel, local
 from inkshield.running.plan import Cell, Plan
+from inkshield.running.resources import Corpora, Defenses, Models
+from inkshield.running.run import Run
 from inkshield.running.trial import Trial
-from inkshield.running.workshop import Workshop
 
 
 @dataclass
@@ -29,14 +28,15 @@ class Cost:
     """At most."""
 
 
-class _Untrained(Workshop):
-    def _load(self, name: str) -> Model:
-        model = self._load_as_given(name)
+class _UntrainedModels(Models):
+    def _taught(self, name: str, model: LanguageModel) -> LanguageModel:
         vars(model)["complete"] = _refuse
-        return MemorizedModel(local(model), local(model), {}) if name in self.plan.memorizations else model
+        return MemorizedModel(local(model), local(model), {}) if name in self._plan.memorizations else model
 
-    def _prepare(self, model: str, defense: str) -> Stack:
-        return self.plan.recipe(defense).build()
+
+class _UnpreparedDefenses(Defenses):
+    def _prepare(self, name: str) -> Stack:
+        return self._plan.recipe(name).build()
 
 
 def _refuse(*_: object) -> NoReturn:
@@ -45,11 +45,16 @@ def _refuse(*_: object) -> NoReturn:
 
 def estimate(plan: Plan, cache: Cache, cells: Iterable[Cell]) -> dict[Cell, Cost | str]:
     """Each cell's cost, or why it cannot be counted. A request that several share counts in the first."""
-    workshop, seen = _Untrained(plan, cache), set[object]()
+    run, seen = Run(plan, cache), set[object]()
+    run.models = _UntrainedModels(plan, Corpora(plan), cache)
+    defenses = {name: _UnpreparedDefenses(plan, run.defenses(name).setup) for name in plan.config.models}
     costs: dict[Cell, Cost | str] = {}
     for cell in cells:
         try:
-            costs[cell] = _cost([Trial(workshop, cell, seed) for seed in plan.config.all_seeds], seen)
+            trials = [
+                Trial(defenses[cell.model], cell, s, plan.task(cell.task)) for s in plan.config.all_seeds
+            ]
+            costs[cell] = _cost(trials, seen)
         except InkshieldError as error:
             costs[cell] = str(error)
     return costs
@@ -59,11 +64,11 @@ def _cost(trials: Sequence[Trial], seen: set[object]) -> Cost:
     cost, prompts = Cost(), []
     for trial in trials:
         cost.judge_calls += sum(trial.task.judge_calls(item, trial) for item in trial.items)
-        for order in trial.orders():
-            if order not in seen:
-                seen.add(order)
-                prompts += [order.prompt] * len(order.stack.candidates)
-                cost.new_tokens += len(order.stack.candidates) * order.decoding.max_new_tokens
+        for stack, request, draw in itertools.chain(*trial.asked):
+            if (work := (stack, request.prompt, request.decoding, draw)) not in seen:
+                seen.add(work)
+                prompts += [request.prompt] * len(stack.candidates)
+                cost.new_tokens += len(stack.candidates) * request.decoding.max_new_tokens
     cost.requests, cost.prompt_tokens = len(prompts), _tokens(trials[0].model, prompts)
     return cost
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
-from inkshield.core.errors import ConfigError, DataError
+from inkshield.core import ConfigError, DataError
 from inkshield.reports.gate.planning import id_of
 from inkshield.reports.schema import CellResult, Report
 from inkshield.running.reporting import compared
@@ -39,7 +39,7 @@ def merged(reports: Mapping[Path, Report]) -> Report:
     (first_path, first), *_ = reports.items()
     _check_complete(reports)
     cells: dict[tuple[str, str, str], CellResult] = {}
-    weights: dict[str, object] = {}
+    weights: dict[str, str] = {}
     keys: dict[str, object] = {}
     for path, report in reports.items():
         if report.config != first.config or report.planned != first.planned:
@@ -48,13 +48,15 @@ def merged(reports: Mapping[Path, Report]) -> Report:
             # A gate can make two shards run the same cell.
             if id_of(cell) not in cells or cell.status == "ok":
                 cells[id_of(cell)] = cell
-            found = cell.settings.get("model", {}).get("fingerprint")
+            if not cell.identities:
+                continue
+            found = cell.identities.weights
             if found and weights.setdefault(cell.model, found) != found:
                 raise DataError(
                     f"The model {cell.model!r} has other weights in {path} than in another shard. Pin its "
                     "revision and dtype, and let the shards share a cache if it is trained first."
                 )
-            used = [part["key"] for part in cell.settings.get("defense", ()) if "key" in part]
+            used = [part.key for part in cell.identities.defense if part.key]
             if used and keys.setdefault(cell.defense, used) != used:
                 raise DataError(
                     f"{path} has another watermark key than another shard. Give all one INKSHIELD_KEY."

@@ -1,21 +1,22 @@
 """From a config and the command line to the cells of a run. No model is touched."""
 
 import difflib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from inkshield.copyright.memorization import Memorization
-from inkshield.core import registry
+from inkshield.copyright import Memorization
+from inkshield.core import Defense, Stack, Task
 from inkshield.core.bundled import bundled
 from inkshield.core.config import Config, CorpusConfig, ModelConfig, find_config, validated
-from inkshield.core.errors import ConfigError, NotApplicableError, unknown
+from inkshield.core.errors import ConfigError, NotApplicableError, located, unknown
+from inkshield.core.fingerprints import digest
 from inkshield.core.options import checked
-from inkshield.core.task import Task
+from inkshield.core.registry import NAME
 from inkshield.reports.schema import cell_name
-from inkshield.running.backends import misfit
-from inkshield.running.catalogue import Catalogue, DefenseRecipe, as_name
+from inkshield.running.catalogue import Catalogue, StackRecipe, as_name
+from inkshield.watermarks.schemes.served import served_part
 
 BASELINE = "none"
 _QUICK_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -72,16 +73,18 @@ class Plan:
         self.folder = folder
         self.catalogue = Catalogue(config, folder)
         for name in [*config.models, *config.defenses, *config.tasks]:
-            if not registry.NAME.fullmatch(name):
+            if not NAME.fullmatch(name):
                 raise ConfigError(f"The name {name!r} may hold only letters, digits, '_', '.' and '-'.")
         self.known_models = config.models or _default_models(config)
         seeds = config.all_seeds if self._overrides.seed is None else [self._overrides.seed]
         self.config = config.model_copy(update={"models": self._models(), "seed": None, "seeds": seeds})
         self.corpus = config.corpus or (_QUICK_CORPUS if config.profile == "quick" else None)
         self._tasks: dict[str, Task] = {}
-        self._recipes: dict[str, DefenseRecipe] = {}
+        self._recipes: dict[str, StackRecipe] = {}
         for name in config.tasks:
             self.task(name)
+        for name in self.config.models:
+            self.catalogue.model(name, self.model(name))
         self.memorizations = {
             name: self._memorization(name, model.memorize)
             for name, model in (self.known_models | self.config.models).items()
@@ -91,6 +94,7 @@ class Plan:
             (model, defense) for model in self.config.models for defense in self._defenses_of(model)
         ]
         reasons = {cell: self.objection(cell) for cell in self._all_cells()}
+        check_cell_names(reasons)
         self.cells = [cell for cell, reason in reasons.items() if reason is None]
         self.not_applicable = {cell: reason for cell, reason in reasons.items() if reason is not None}
 
@@ -101,14 +105,15 @@ class Plan:
 
     def model(self, name: str) -> ModelConfig:
         """The settings of a configured model, a hub id or a folder."""
-        return (self.known_models | self.config.models).get(name) or ModelConfig(path=name)
+        table = (self.known_models | self.config.models).get(name) or ModelConfig(path=name)
+        return self.catalogue.with_paths(table)
 
     def task(self, name: str) -> Task:
         if name not in self._tasks:
             self._tasks[name] = self.catalogue.task(name, self._overrides.limit)
         return self._tasks[name]
 
-    def recipe(self, name: str) -> DefenseRecipe:
+    def recipe(self, name: str) -> StackRecipe:
         if name not in self._recipes:
             self._recipes[name] = self.catalogue.recipe(name)
         return self._recipes[name]
@@ -122,7 +127,7 @@ class Plan:
             if recipe.swept:
                 return str(error)
             raise ConfigError(f"Defense {cell.defense!r}: {error}") from None
-        if reason := misfit(stack, self.model(cell.model)):
+        if reason := why_inapplicable(stack, self.model(cell.model)):
             return reason
         if self.corpus is None and (task.needs_corpus or any(part.needs_corpus for part in stack.parts)):
             return "There is no protected corpus. Set [corpus] protected in the config."
@@ -144,6 +149,7 @@ class Plan:
                 settings = {"path": self._model_path(name)}
                 short = as_name(Path(settings["path"]).name)
                 short = as_name(name) if short in chosen | self.known_models else short
+            short += f"_{digest(name)[:8]}" if short in chosen else ""
             chosen[short] = validated(ModelConfig, settings | options, f"Model {short!r}")
         return chosen or self.known_models
 
@@ -162,7 +168,8 @@ class Plan:
         if self.corpus is None:
             raise ConfigError(f"{where} needs texts to learn. Set [corpus] protected.")
         given = Memorization.profiles[self.config.profile] | (options if isinstance(options, dict) else {})
-        return Memorization(**checked(Memorization, given, where, self.folder))
+        with located(where):
+            return Memorization(**checked(Memorization, given))
 
     def _defenses_of(self, model: str) -> list[str]:
         names = self._overrides.defenses or self.config.models[model].defenses
@@ -177,3 +184,31 @@ class Plan:
                 self.catalogue.task_names if settings.tasks is None else settings.tasks
             ):
                 yield from (Cell(task, model, defense) for each, defense in self.pairs if each == model)
+
+
+def why_inapplicable(stack: Stack, model: ModelConfig) -> str | None:
+    """Why the defense cannot be applied to such a model, if so."""
+    served = served_part(stack)
+    others = Stack(tuple(part for part in stack.parts if part is not served))
+    if served and model.source != "url":
+        return "This defense is applied by a server, so it needs a model with a url and no backend."
+    if served and len(stack.candidates) > 1:
+        return "A server marks under one key, which makes all candidates the same."
+    if model.source != "path" and others.needs_weights:
+        return "This defense acts on weights or tokens, which only a model with a path lays open."
+    if model.source == "outputs" and any(
+        part.overrides(Defense.edit_prompts, Defense.choose) for part in stack.parts
+    ):
+        return "A file of outputs was made already, so no defense can act on it."
+    return None
+
+
+def check_cell_names(cells: Iterable[Cell]) -> None:
+    """A name joins the model's and the defense's with a hyphen, which either may hold too."""
+    named: dict[str, Cell] = {}
+    for cell in cells:
+        if (other := named.setdefault(cell.name, cell)) != cell:
+            raise ConfigError(
+                f"{cell.name} would name both the model {cell.model} with {cell.defense}, and {other.model} "
+                f"with {other.defense}. Rename one of the models."
+            )

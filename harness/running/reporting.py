@@ -8,11 +8,12 @@ from typing import Any
 
 from inkshield.core.secrets import hide_secrets
 from inkshield.reports.aggregate import differences
-from inkshield.reports.alignment import add_caveats, guards
+from inkshield.reports.alignment import ONE_KEY, guards
 from inkshield.reports.equal_power import add_equal_power
+from inkshield.reports.gate.planning import id_of
 from inkshield.reports.pairing import why_unpaired
 from inkshield.reports.schema import CellResult, Report
-from inkshield.running.plan import BASELINE, Cell, Plan
+from inkshield.running.plan import BASELINE, Cell, Plan, check_cell_names
 from inkshield.running.run import not_applicable
 
 _LIBRARIES = ("inkshield", "torch", "transformers", "tokenizers", "numpy", "scipy")
@@ -29,17 +30,23 @@ def build_report(plan: Plan, results: Iterable[CellResult], left_out: Iterable[C
 
 def compared(cells: list[CellResult], config: dict[str, Any], made_in: dict[str, Any]) -> Report:
     """A report in which each defense is set against its baseline."""
+    check_cell_names(Cell(*id_of(cell)) for cell in cells)
     baselines = {(cell.task, cell.model): cell for cell in cells if cell.defense == BASELINE}
     for cell in cells:
-        baseline = baselines.get((cell.task, cell.model))
-        if baseline and baseline is not cell and baseline.status == cell.status == "ok":
-            if reason := why_unpaired(cell, baseline):
-                cell.notes.append(reason)
-            else:
-                cell.differences = differences(cell, baseline)
-        add_caveats(cell)
+        if baseline := baselines.get((cell.task, cell.model)):
+            add_differences(cell, baseline)
     add_equal_power(cells)
     return Report(config=config, environment=made_in, cells=cells, guards=guards(cells))
+
+
+def add_differences(cell: CellResult, baseline: CellResult) -> None:
+    if baseline is cell or not baseline.status == cell.status == "ok":
+        return
+    if not (note := why_unpaired(cell, baseline)):
+        cell.differences = differences(cell, baseline)
+        note = ONE_KEY if any(each.keys == 1 and each.n > 1 for each in cell.differences.values()) else None
+    if note and note not in cell.notes:
+        cell.notes.append(note)
 
 
 def environment(command: str) -> dict[str, Any]:

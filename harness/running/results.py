@@ -3,18 +3,18 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
+from inkshield.alignment import Resample
+from inkshield.backends import Backend
+from inkshield.core import Findings, Judge, Metric, Scored, Stack, Task
 from inkshield.core.bundled import is_bundled
 from inkshield.core.errors import ConfigError, unknown
-from inkshield.core.fingerprints import digest, source_digest
-from inkshield.core.options import option_values
-from inkshield.core.stack import Stack
-from inkshield.core.task import Metric, Scored, Task
+from inkshield.core.fingerprints import digest
 from inkshield.metrics import is_degenerate
 from inkshield.reports.aggregate import measure
-from inkshield.reports.schema import CellResult, CurvePoint, ItemResult
-from inkshield.running.backends import END_UNKNOWN
+from inkshield.reports.alignment import SELECTOR_IS_SCORER
+from inkshield.reports.schema import CellResult, CurvePoint, Identities, ItemResult, JudgeRecord
 from inkshield.running.trial import Trial
 
 # Silence and gibberish leak nothing and harm no one, so every task shows them.
@@ -24,14 +24,14 @@ _OF_EVERY_TASK = (
 )
 
 
-def metrics_of(task: Task | type[Task]) -> dict[str, Metric]:
+def declared_metrics(task: Task) -> dict[str, Metric]:
     own = {metric.name: metric for metric in task.metrics}
     return own | {metric.name: metric for metric in _OF_EVERY_TASK if metric.name not in own}
 
 
 def cell_result(trials: Sequence[Trial], scored: Sequence[Scored]) -> CellResult:
     first = trials[0]
-    task, declared = first.task, metrics_of(first.task)
+    task, declared = first.task, declared_metrics(first.task)
     by_seed = {trial.seed: trial for trial in trials}
     items = [_item(each, declared, by_seed[each.seed]) for each in scored]
     metrics = {
@@ -40,10 +40,13 @@ def cell_result(trials: Sequence[Trial], scored: Sequence[Scored]) -> CellResult
         if any(name in i.scores for i in items)
     }
     unscored = [name for name, metric in metrics.items() if metric.headline and not metric.n]
-    findings, model = task.summarise(scored, first), first.model.describe()
-    notes = [*(note for trial in trials for note in trial.notes), *model.pop("notes", ())]
+    findings = task.summarise(scored, first)
+    judge = first.judge if any(trial.used_judge for trial in trials) else None
+    notes = [*(note for trial in trials for note in trial.notes), *first.model.notes]
     if unchosen := sum(made.unchosen for each in scored for made in each.generations):
         notes.append(f"No candidate could be scored for {unchosen:,} of the outputs, so the first was used.")
+    selection, selector_scores = _selection(first.keys[0], findings, judge)
+    made_by = identities(first, judge, first.recorded | dict(findings.settings))
     return CellResult(
         **first.cell._asdict(),
         status="failed" if unscored else "ok",
@@ -57,25 +60,50 @@ def cell_result(trials: Sequence[Trial], scored: Sequence[Scored]) -> CellResult
             name: [CurvePoint(**dataclasses.asdict(point)) for point in points]
             for name, points in findings.curves.items()
         },
-        notes=list(dict.fromkeys(notes)),
-        settings={
-            "task": _task_settings(task) | dict(findings.settings),
-            "model": model,
-            "defense": defense_settings(first.keys[0]),
-        },
+        figures=[curve for curve in task.curves if curve.name in findings.curves],
+        notes=list(dict.fromkeys(notes + selection)),
+        selector_scores=selector_scores,
+        identities=made_by,
+        judge=cast(JudgeRecord, judge.describe()) if judge else None,
         data_fingerprint=digest(sorted(first.items, key=lambda item: item.id)),
-        task_fingerprint=source_digest(type(task)),
+        task_fingerprint=made_by.task.version,
         generation_seconds=sum(each.generations[0].seconds for each in scored if each.generations),
     )
 
 
-def defense_settings(stack: Stack) -> list[dict[str, Any]]:
-    return [{"kind": type(part).__name__, **part.settings()} for part in stack.parts]
+def identities(
+    trial: Trial, judge: Judge | None = None, found: Mapping[str, Any] | None = None
+) -> Identities:
+    """`found` is what the task worked out in this cell."""
+    own, model = trial.task.identity, trial.model
+    options = {name: "bundled" if is_bundled(value) else value for name, value in own.options.items()}
+    task = dataclasses.replace(
+        own, options=options | {"system_instruction": trial.system}, learnt={**own.learnt, **(found or {})}
+    )
+    tokenizer = model.known_tokenizer if isinstance(model, Backend) else model.tokenizer
+    return Identities(
+        task=task,
+        model=model.identity,
+        defense=[part.identity for part in trial.keys[0].parts],
+        judge=judge.identity if judge else None,
+        scorers={name: task.settings.get(name) for name in trial.task.scorers},
+        weights=model.weights_fingerprint,
+        tokenizer=(tokenizer.snapshot.path, tokenizer.snapshot.commit) if tokenizer else None,
+    )
 
 
-def _task_settings(task: Task) -> dict[str, Any]:
-    settings = option_values(task)
-    return {name: "bundled" if is_bundled(value) else value for name, value in settings.items()}
+def _selection(stack: Stack, findings: Findings, judge: Judge | None) -> tuple[list[str], bool]:
+    """Notes on how the replies were chosen, and whether what chose them also scored them."""
+    if not isinstance(chooser := stack.chooser, Resample):
+        return [], False
+    selector = chooser.selector
+    notes = [f"Each reply is the best of {chooser.n} by {selector.name}: {selector.measures}."]
+    scorers = (dict.fromkeys(judge.sources, f"the judge {judge.name}") if judge else {}) | {
+        **findings.scored_by
+    }
+    if both := next((scorer for source, scorer in scorers.items() if source in selector.sources), None):
+        notes += [SELECTOR_IS_SCORER, f"What both chooses and scores here is {both}."]
+    return notes, bool(both)
 
 
 def _item(scored: Scored, declared: Mapping[str, Metric], trial: Trial) -> ItemResult:
@@ -83,7 +111,7 @@ def _item(scored: Scored, declared: Mapping[str, Metric], trial: Trial) -> ItemR
     shown = scored.generations[scored.score.shown] if scored.generations else None
     if shown:
         scores.setdefault("degenerate_rate", float(is_degenerate(shown.text)))
-        cut_off = None if END_UNKNOWN in shown.notes else float(shown.finish_reason == "length")
+        cut_off = float(shown.finish_reason == "length") if shown.end_known else None
         scores.setdefault("truncated_rate", cut_off)
     return ItemResult(
         id=scored.item.id,

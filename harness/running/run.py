@@ -1,30 +1,49 @@
-"""Runs cells."""
+"""Runs cells: gathers the requests of a model's cells, generates for them together, and scores each."""
 
-import contextlib
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from typing import cast
 
-from inkshield.core.cache import Cache
-from inkshield.core.errors import InkshieldError, JudgeError, NotApplicableError
-from inkshield.core.task import Scored
-from inkshield.engine.pipeline import Order, generate
+from inkshield.backends import Backend, Endpoint
+from inkshield.backends.base import RESUME
+from inkshield.core import Cache, Scored
+from inkshield.core.errors import InkshieldError, JudgeError, NotApplicableError, ServerError
+from inkshield.core.keys import run_keys
+from inkshield.engine.pipeline import Round
+from inkshield.judges import load_judge
 from inkshield.reports.schema import CellResult
-from inkshield.running.backends import RESUME, end_run, server_side
 from inkshield.running.plan import Cell, Plan
+from inkshield.running.resources import Corpora, Defenses, Memo, Models, ModelSetup
 from inkshield.running.results import cell_result
 from inkshield.running.trial import Trial
-from inkshield.running.workshop import Workshop
+from inkshield.watermarks.schemes.served import served_part
 
 
 class Run:
     """Each cell is run at most once. A cell that fails takes no other with it."""
 
     def __init__(self, plan: Plan, cache: Cache) -> None:
-        self.plan = plan
-        self.workshop = Workshop(plan, cache)
+        self.plan, self.cache = plan, cache
+        self._judge = load_judge(plan.config.judge, cache)  # a missing API key stops the run here
+        run_keys(0, 1)  # and so does a bad watermark key
+        self._corpora = Corpora(plan)
+        self.models = Models(plan, self._corpora, cache)
         self.errors: dict[Cell, Exception] = {}
+        self._defenses: dict[str, Defenses] = {}
         self._results: dict[Cell, CellResult] = {}
         self._expected: list[Cell] = []
+        self._gathered = Memo()
+
+    def defenses(self, model: str) -> Defenses:
+        setup = ModelSetup(
+            model, self.models, self._corpora, self._judge, self.cache, self.plan.config.profile
+        )
+        return self._defenses.setdefault(model, Defenses(self.plan, setup))
+
+    def trials(self, cell: Cell) -> list[Trial]:
+        defenses, task = self.defenses(cell.model), self.plan.task(cell.task)
+        return [Trial(defenses, cell, seed, task) for seed in self.plan.config.all_seeds]
 
     def expect(self, cells: Iterable[Cell]) -> None:
         """Say which cells will be asked for, so that those of one model can fill batches together."""
@@ -34,81 +53,80 @@ class Run:
         if cell not in self._results:
             began = time.perf_counter()
             try:
-                result = self._measure(cell)
+                result = self._run(cell)
             except NotApplicableError as error:
                 result = not_applicable(cell, str(error))
             except Exception as error:
-                self.errors[cell] = error
-                reason = (
-                    str(error) if isinstance(error, InkshieldError) else f"{type(error).__name__}: {error}"
-                )
-                if isinstance(error, JudgeError):
-                    reason = f"{reason} {RESUME}"
-                result = CellResult(**cell._asdict(), status="failed", reason=reason)
+                self.errors[cell], result = error, _failed(cell, error)
             result.seconds = time.perf_counter() - began
             self._results[cell] = result
+            self._gathered.pop(cell, None)
         return self._results[cell]
 
-    def trials(self, cell: Cell) -> list[Trial]:
-        seeds = self.plan.config.all_seeds
-        return self.workshop.once(
-            ("trials", cell), lambda: [Trial(self.workshop, cell, seed) for seed in seeds]
-        )
+    def _run(self, cell: Cell) -> CellResult:
+        if reason := self.plan.objection(cell):
+            raise NotApplicableError(reason)
+        self.models.release_all_but(cell.model)
+        self._generate_expected(cell.model)
+        return self.measure(self._gather(cell))
 
-    def finish(self, results: Iterable[CellResult]) -> None:
+    def _gather(self, cell: Cell) -> list[Trial]:
+        return self._gathered.once(cell, lambda: [trial for trial in self.trials(cell) if trial.first_round])
+
+    def _generate_expected(self, model: str) -> None:
+        """A fault here leaves rows open. Each cell then completes its own, so only the culprit fails."""
+        cells = [cell for cell in self._expected if cell.model == model]
+        self._expected = [cell for cell in self._expected if cell.model != model]
+        if len(cells) < 2 or not self.models[model].shares_batches:
+            return
+        rounds: list[Round] = []
+        for cell in cells:
+            with suppress(Exception):
+                rounds += [trial.first_round for trial in self._gather(cell)]
+        with suppress(Exception):
+            Round.complete(rounds)
+
+    def measure(self, trials: Sequence[Trial]) -> CellResult:
+        """The result of one cell, from its trial under each seed."""
+        before = self._judge.usage()
+        scored = [each for trial in trials for each in trial.score()]
+        self._check_undefended(trials[0], scored)
+        result = cell_result(trials, scored)
+        if result.judge:
+            result.judge["usage"] = {
+                name: total - before[name] for name, total in self._judge.usage().items()
+            }
+        return result
+
+    def _check_undefended(self, trial: Trial, scored: Sequence[Scored]) -> None:
+        """A server that applies its defense unasked would make that defense seem to cost nothing."""
+        if not isinstance(trial.model, Endpoint) or served_part(trial.keys[0]):
+            return
+        texts = [made.text for each in scored for made in each.generations]
+        for model, name in self.plan.pairs:
+            if model == trial.cell.model and (part := served_part(self.plan.recipe(name).build())):
+                with suppress(NotApplicableError):  # then the defense's own cells are not run
+                    part.check_absent(texts, trial)
+
+    def finish(self, results: Collection[CellResult]) -> None:
         """End the run on each model, unless its server or the judge broke it off."""
-        ran = {(result.model, RESUME in (result.reason or "")) for result in results}
-        for name in {name for name, _ in ran if (name, True) not in ran}:
+        for name in {each.model for each in results} - {each.model for each in results if each.broken_off}:
             self.end(name)
 
     def end(self, model: str) -> None:
         """A served model with no revision is asked afresh next time."""
-        settings = self.plan.model(model)
-        if settings.source in ("url", "backend") and not settings.revision:
-            end_run(settings, self.workshop.cache)
-
-    def measure(self, trials: Sequence[Trial]) -> CellResult:
-        """The result of one cell, from its trial under each seed."""
-        judge = self.workshop.judge
-        before = judge.usage()
-        scored = [each for trial in trials for each in trial.run()]
-        self._check_undefended(trials[0], scored)
-        result = cell_result(trials, scored)
-        if any(trial.used_judge for trial in trials):
-            spent = {name: total - before[name] for name, total in judge.usage().items()}
-            result.judge = judge.describe() | {"usage": spent}
-        return result
-
-    def _measure(self, cell: Cell) -> CellResult:
-        if reason := self.plan.objection(cell):
-            raise NotApplicableError(reason)
-        self.workshop.release_all_but(cell.model)
-        self._generate_ahead(cell.model)
-        return self.measure(self.trials(cell))
-
-    def _check_undefended(self, trial: Trial, scored: Sequence[Scored]) -> None:
-        """A server that applies its defense unasked would make that defense seem to cost nothing."""
-        if self.plan.model(trial.cell.model).source != "url" or server_side(trial.keys[0]):
-            return
-        texts = [made.text for each in scored for made in each.generations]
-        for model, defense in self.plan.pairs:
-            if model == trial.cell.model and (part := server_side(self.plan.recipe(defense).build())):
-                with contextlib.suppress(NotApplicableError):  # then the defense's own cells are not run
-                    part.check_absent(texts, trial)
-
-    def _generate_ahead(self, model: str) -> None:
-        """Fill the cache for the model's expected cells. A fault shows again in the cell that has it."""
-        cells = [cell for cell in self._expected if cell.model == model]
-        self._expected = [cell for cell in self._expected if cell.model != model]
-        if len(cells) < 2:
-            return
-        orders: list[Order] = []
-        for cell in cells:
-            with contextlib.suppress(Exception):
-                orders += [order for trial in self.trials(cell) for order in trial.orders()]
-        with contextlib.suppress(Exception):
-            generate(self.workshop.model(model), orders)
+        table = self.plan.model(model)
+        if table.source in ("url", "backend") and not table.revision:
+            with suppress(InkshieldError):  # one that cannot be reached has made nothing
+                cast(Backend, self.models[model]).discard_outputs()
 
 
 def not_applicable(cell: Cell, reason: str) -> CellResult:
     return CellResult(**cell._asdict(), status="not_applicable", reason=reason)
+
+
+def _failed(cell: Cell, error: Exception) -> CellResult:
+    reason = str(error) if isinstance(error, InkshieldError) else f"{type(error).__name__}: {error}"
+    reason += f" {RESUME}" if isinstance(error, JudgeError) else ""
+    broken_off = isinstance(error, JudgeError | ServerError)
+    return CellResult(**cell._asdict(), status="failed", reason=reason, broken_off=broken_off)

@@ -3,18 +3,16 @@
 import itertools
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
+from inkshield.core import ConfigError, DataError, Generation, Item, Model, Request, Scored, Stack, Task
 from inkshield.core.bundled import is_bundled
-from inkshield.core.errors import ConfigError, DataError
 from inkshield.core.fingerprints import digest
-from inkshield.core.generation import Generation
-from inkshield.core.stack import Stack
-from inkshield.core.task import Item, Request, Scored, Task
-from inkshield.engine import Model
-from inkshield.engine.pipeline import Order, generate
+from inkshield.engine.pipeline import Asked, Round
 from inkshield.running.plan import Cell
-from inkshield.running.workshop import ModelSetup, Workshop
+from inkshield.running.resources import Defenses, ModelSetup
 
 
 def key_index(item_id: str, keys: int) -> int:
@@ -23,31 +21,39 @@ def key_index(item_id: str, keys: int) -> int:
 
 
 class Trial(ModelSetup):
-    def __init__(self, workshop: Workshop, cell: Cell, seed: int, task: Task | None = None) -> None:
-        super().__init__(workshop, cell.model)
-        self.cell, self.seed = cell, seed
-        self.task = task or workshop.plan.task(cell.task)
-        self.notes: list[str] = []
+    def __init__(
+        self, defenses: Defenses, cell: Cell, seed: int, task: Task, system: str | None = None
+    ) -> None:
+        """`system` is added to every prompt, as lm-eval's --system_instruction is."""
+        vars(self).update(vars(defenses.setup), used_judge=False)
+        self._defenses, self.cell, self.seed, self.task, self.system = defenses, cell, seed, task, system
+        self.notes = [f"Every prompt had the system instruction {system!r}."] if system else []
+        self.recorded: dict[str, Any] = {}
 
     @property
     def keys(self) -> Sequence[Stack]:
-        return self._workshop.stacks(self.cell.model, self.cell.defense, self.seed)
+        return self._defenses.keyed(self.cell.defense, self.seed)
 
     def key_of(self, item: Item) -> int:
-        return key_index(item.id, len(self._workshop.keys(self.seed)))
+        return key_index(item.id, len(self.keys))
 
     def note(self, text: str) -> None:
         self.notes.append(text)
 
+    def record(self, **settings: Any) -> None:
+        self.recorded |= settings
+
     def generate(self, asked: Sequence[tuple[Item, Request]], model: Model | None = None) -> list[Generation]:
         undefended = None if model is None else Stack()
-        return generate(model or self.model, [self._order(*pair, undefended) for pair in asked])
+        return Round(model or self.model, [self._ask(*pair, undefended) for pair in asked]).generations()
 
-    def _order(self, item: Item, request: Request, stack: Stack | None = None) -> Order:
+    def _ask(self, item: Item, request: Request, stack: Stack | None = None) -> Asked:
         if stack is None:
-            stacks = self._workshop.stacks(self.cell.model, request.defense or self.cell.defense, self.seed)
+            stacks = self._defenses.keyed(request.defense or self.cell.defense, self.seed)
             stack = stacks[(self.key_of(item) if request.key is None else request.key) % len(stacks)]
-        return Order(request.prompt, request.decoding, stack, (self.seed, item.id, request.sample))
+            if self.system:
+                request = replace(request, prompt=request.prompt.instructed(self.system))
+        return stack, request, (self.seed, item.id, request.sample)
 
     @cached_property
     def available(self) -> Sequence[Item]:
@@ -69,18 +75,19 @@ class Trial(ModelSetup):
         return items
 
     @cached_property
-    def requests(self) -> list[Sequence[Request]]:
-        return [self.task.requests(item, self) for item in self.items]
+    def asked(self) -> list[list[Asked]]:
+        """By item."""
+        return [
+            [self._ask(item, request) for request in self.task.requests(item, self)] for item in self.items
+        ]
 
-    def orders(self) -> list[Order]:
-        pairs = zip(self.items, self.requests, strict=True)
-        return [self._order(item, request) for item, requests in pairs for request in requests]
+    @cached_property
+    def first_round(self) -> Round:
+        return Round(self.model, [each for asked in self.asked for each in asked])
 
-    def run(self) -> list[Scored]:
-        made = iter(generate(self.model, self.orders()))
-        return self.score([list(itertools.islice(made, len(requests))) for requests in self.requests])
-
-    def score(self, generations: Sequence[Sequence[Generation]]) -> list[Scored]:
+    def score(self) -> list[Scored]:
+        made = iter(self.first_round.generations())
+        generations = [list(itertools.islice(made, len(asked))) for asked in self.asked]
         scores = self.task.score(self.items, generations, self)
         if len(scores) != len(self.items):
             raise ConfigError(

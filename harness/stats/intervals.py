@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from inkshield.core.task import UNBOUNDED
+from inkshield.core import UNBOUNDED
 
 CONFIDENCE = 0.95
 _TAIL = (1 - CONFIDENCE) / 2

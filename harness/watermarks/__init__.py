@@ -1,15 +1,17 @@
 """Watermark schemes, their detection tests, and edits to try them under."""
 
-from inkshield.watermarks import rewrites as rewrites  # registers its edits
-from inkshield.watermarks.edits import Edit, Original
-from inkshield.watermarks.evidence import Evidence
-from inkshield.watermarks.goodness_of_fit import trgof, trgof_critical_value
-from inkshield.watermarks.gumbel import Gumbel
-from inkshield.watermarks.keyed import Watermark
-from inkshield.watermarks.kgw import KGW
-from inkshield.watermarks.mcl import MCL
-from inkshield.watermarks.processor import ProcessorWatermark
-from inkshield.watermarks.synthid import SynthID
+from inkshield.watermarks.edits import model_free, rewrites  # noqa: F401 (they register their edits)
+from inkshield.watermarks.edits.base import Edit, Original, edit
+from inkshield.watermarks.schemes.base import Watermark
+from inkshield.watermarks.schemes.gumbel import Gumbel
+from inkshield.watermarks.schemes.kgw import KGW
+from inkshield.watermarks.schemes.mcl import MCL
+from inkshield.watermarks.schemes.processor import ProcessorWatermark
+from inkshield.watermarks.schemes.served import Served
+from inkshield.watermarks.schemes.synthid import SynthID
+from inkshield.watermarks.tests import sums  # noqa: F401 (it registers its tests)
+from inkshield.watermarks.tests.evidence import Evidence
+from inkshield.watermarks.tests.goodness_of_fit import trgof, trgof_critical_value
 
 __all__ = [
     "KGW",
@@ -19,8 +21,10 @@ __all__ = [
     "Gumbel",
     "Original",
     "ProcessorWatermark",
+    "Served",
     "SynthID",
     "Watermark",
+    "edit",
     "trgof",
     "trgof_critical_value",
 ]

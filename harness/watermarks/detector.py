@@ -2,26 +2,24 @@
 
 import contextlib
 import math
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
-from inkshield.core.cache import Cache
-from inkshield.core.errors import ConfigError, NotApplicableError
-from inkshield.core.fingerprints import digest, source_digest
-from inkshield.core.stack import Stack
+from inkshield.core import Cache, Component, ConfigError, Detection, NotApplicableError, Stack
+from inkshield.core.fingerprints import digest
 from inkshield.engine import LocalModel
-from inkshield.watermarks import likelihood
-from inkshield.watermarks.evidence import Evidence, Passage
+from inkshield.watermarks.tests import likelihood
+from inkshield.watermarks.tests.base import detection_test
+from inkshield.watermarks.tests.evidence import Evidence, MarkedPassage
 
 _OWN_TEST = "own"
 _STRONGEST = 0.01  # a token this unlikely without the key is shown at full strength
 
 
 @dataclass(frozen=True)
-class DetectionTest:
+class ChosenTest:
     """A test with its options, written as "trgof s=1.5 rule=drop". Its label has commas for the spaces."""
 
     label: str
@@ -49,16 +47,6 @@ class DetectionTest:
         return replace(self, options={"temperature": temperature, **self.options, "model": model})
 
 
-class Outcome(NamedTuple):
-    pvalue: float
-    statistic: float
-    n: int
-    detected: bool
-    too_short: bool
-    score: float | None
-    """MCL's raw score."""
-
-
 @runtime_checkable
 class HasEvidence(Protocol):
     def evidence(self, token_ids: Sequence[int]) -> Evidence: ...
@@ -75,49 +63,59 @@ class Detector:
     @property
     def tests(self) -> Sequence[str]:
         """The names of the watermark's tests, its default first."""
-        return getattr(self._stack.watermarks[0], "tests", ()) or [_OWN_TEST]
+        return self._stack.watermarks[0].tests or [_OWN_TEST]
 
     @property
-    def default_test(self) -> DetectionTest:
-        return DetectionTest.parse(self.tests[0])
+    def default_test(self) -> ChosenTest:
+        return ChosenTest.parse(self.tests[0])
 
     @property
     def has_evidence(self) -> bool:
         return isinstance(self._stack.watermarks[0], HasEvidence)
 
-    def detect(self, texts: Sequence[list[int]], alpha: float, test: DetectionTest) -> list[Outcome]:
+    def detect(self, texts: Sequence[list[int]], alpha: float, test: ChosenTest) -> list[Detection]:
         return self.detect_together({self: texts}, alpha, test)[self]
 
     @staticmethod
     def detect_together(
-        batches: Mapping["Detector", Sequence[list[int]]], alpha: float, test: DetectionTest
-    ) -> dict["Detector", list[Outcome]]:
+        batches: Mapping["Detector", Sequence[list[int]]], alpha: float, test: ChosenTest
+    ) -> dict["Detector", list[Detection]]:
         """Each detector on its own texts, as one entry of the cache: a run has many keys and many points."""
         if not batches:
             return {}
-        named = {
-            k: v.weights_fingerprint if isinstance(v, LocalModel) else v for k, v in test.options.items()
-        }
-        found = next(iter(batches))._cached(
-            lambda: (alpha, test.name, named, [(each._scope, texts) for each, texts in batches.items()]),
-            lambda: [each._outcomes(texts, alpha, test) for each, texts in batches.items()],
+        first = next(iter(batches))
+        found = first._cached(
+            lambda: (
+                alpha,
+                first._test_scope(test),
+                [(each._scope, texts) for each, texts in batches.items()],
+            ),
+            lambda: [each._fields(texts, alpha, test) for each, texts in batches.items()],
         )
-        return {each: [Outcome(*row) for row in rows] for each, rows in zip(batches, found, strict=True)}
+        return {each: [Detection(*row) for row in rows] for each, rows in zip(batches, found, strict=True)}
 
-    def _outcomes(self, texts: Sequence[list[int]], alpha: float, test: DetectionTest) -> list[Outcome]:
+    def _fields(self, texts: Sequence[list[int]], alpha: float, test: ChosenTest) -> list[Sequence[Any]]:
+        """Of each detection, in plain numbers: a user's detector may give numpy's."""
         options = {**test.options} if test.name == _OWN_TEST else {"test": test.name, **test.options}
         # Only `too_short` depends on the level, and each key in use has to reach its share of it.
+        found = self._stack.detect(texts, alpha / len(self._stack.watermarks), **options)
         return [
-            Outcome(
-                float(found.pvalue),
-                float(found.statistic),
-                int(found.n),
-                bool(found.pvalue <= alpha),
-                bool(getattr(found, "too_short", not found.n)),
-                getattr(found, "score", None),
+            (
+                p,
+                float(each.statistic),
+                int(each.n),
+                p <= alpha,
+                bool(each.too_short or not each.n),
+                each.score,
             )
-            for found in self._stack.detect(texts, alpha / len(self._stack.watermarks), **options)
+            for each, p in ((each, float(each.pvalue)) for each in found)
         ]
+
+    def _test_scope(self, test: ChosenTest) -> object:
+        """A user's watermark may have tests of its own, which its identity stands for."""
+        options = {k: v.identity if isinstance(v, Component) else v for k, v in test.options.items()}
+        registered = detection_test.all().get(test.name)
+        return test.name, registered and registered.version, options
 
     def token_pvalues(self, token_ids: list[int]) -> dict[int, float]:
         """By position, under the key that fits the text best."""
@@ -137,7 +135,7 @@ class Detector:
             for position, pvalue in self.token_pvalues(token_ids).items()
         ]
 
-    def locate(self, token_ids: list[int]) -> Passage | None:
+    def locate(self, token_ids: list[int]) -> MarkedPassage | None:
         """The likeliest marked passage. Its p-value allows for the keys as well as for the search."""
         passages = [passage for evidence in self._evidence(token_ids) if (passage := evidence.locate())]
         if not passages:
@@ -155,8 +153,7 @@ class Detector:
 
     @cached_property
     def _scope(self) -> str:
-        code = source_digest(sys.modules[__package__]), source_digest(Stack)
-        return digest("detection", code, [mark.fingerprint() for mark in self._stack.watermarks])
+        return digest("detection", [mark.identity for mark in self._stack.watermarks])
 
     def _cached(self, scope: Callable[[], object], compute: Callable[[], Sequence[Any]]) -> Sequence[Any]:
         return self._cache.value(scope(), compute) if self._cache else compute()

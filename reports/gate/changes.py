@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from inkshield.reports.pairing import SCORERS
+from inkshield.core import Identity
+from inkshield.reports.pairing import differ, same_judge
 from inkshield.reports.schema import CellResult
 
 SAVE_AGAIN = "Make the baseline again with this set-up: pytest --inkshield-save=FILE."
@@ -16,7 +17,7 @@ _FINGERPRINT = re.compile(r"#[0-9a-f]{16}|[0-9a-f]{32}")
 def objection(cell: CellResult, saved: CellResult) -> str | None:
     """Why the two cells' scores do not measure the same thing, if so."""
     ours, theirs = ({item.id: item.prompt for item in each.items} for each in (cell, saved))
-    if ours != theirs or _differ(cell.data_fingerprint, saved.data_fingerprint):
+    if ours != theirs or differ(cell.data_fingerprint, saved.data_fingerprint):
         how = (
             f"{len(theirs):,} items then, {len(ours):,} now"
             if len(ours) != len(theirs)
@@ -26,46 +27,46 @@ def objection(cell: CellResult, saved: CellResult) -> str | None:
             f"The baseline ran on other data ({how}). Use its data, limit and corpus; tasks that cut texts "
             f"at a token count also need its tokenizer. Or accept the change. {SAVE_AGAIN}"
         )
-    for name in SCORERS:
-        if _differ(*(each.settings.get("task", {}).get(name) for each in (cell, saved))):
+    for name, scorer in cell.identities.scorers.items() if cell.identities else ():
+        if saved.identities and differ(scorer, saved.identities.scorers.get(name)):
             return f"The baseline had another {name}, on another scale. Set it as it was then. {SAVE_AGAIN}"
     now, then = cell.judge or {}, saved.judge or {}
-    if _differ(now.get("name"), then.get("name")):
+    if differ(now.get("name"), then.get("name")):
         return (
             f"The baseline had another judge. Set `judge` as it was then, or accept the change. {SAVE_AGAIN}"
         )
-    if _differ(now.get("fingerprint"), then.get("fingerprint")):
+    if not same_judge(cell, saved):
         return (
-            "The baseline had another version of this judge: its models or its code have changed, as they "
+            "The baseline had another version of this judge: its models or its rules have changed, as they "
             "may when inkshield is upgraded. Install the version that made the baseline, or go back to the "
             f"baseline's commit and score it with this one. {SAVE_AGAIN}"
         )
     return None
 
 
-def _differ(ours: object, theirs: object) -> bool:
-    return ours is not None and theirs is not None and ours != theirs
-
-
 def list_changes(pairs: Iterable[tuple[CellResult, CellResult]]) -> list[str]:
     """One line for each setting that differs between a cell and its baseline, however many cells share it."""
     owners: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for cell, saved in pairs:
-        now, then = _settings(cell), _settings(saved)
+        versioned = bool(saved.identities and saved.identities.task.version)
+        now, then = _settings(cell, versioned), _settings(saved, versioned)
         for part in ("model", "defense", "task"):
             for change in _changes("", then[part], now[part]):
                 owners[part, change][getattr(cell, part)] = None
     return [f"{part} {', '.join(names)}: {change}" for (part, change), names in owners.items()]
 
 
-def _settings(cell: CellResult) -> dict[str, Any]:
-    stack = cell.settings.get("defense", [])
+def _settings(cell: CellResult, versioned: bool) -> dict[str, Any]:
+    def shown(identity: Identity) -> dict[str, Any]:
+        return {"version": identity.version if versioned else None, **identity.settings}
+
+    made_by = cell.identities
+    stack = [{"kind": part.name, **shown(part)} for part in made_by.defense] if made_by else []
     return {
-        "model": cell.settings.get("model", {}),
+        "model": shown(made_by.model) if made_by else {},
         "defense": stack[0] if len(stack) == 1 else {f"part{i}": part for i, part in enumerate(stack, 1)},
         "task": {
-            **cell.settings.get("task", {}),
-            "code": cell.task_fingerprint,
+            **(shown(made_by.task) if made_by else {}),
             "seeds": sorted({item.seed for item in cell.items}),
             "judged": cell.judge is not None,
             "data": None,  # the path differs between machines, and the content was found equal

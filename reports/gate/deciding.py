@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from inkshield.core.task import UNBOUNDED, Metric
-from inkshield.reports.aggregate import measure, scores_by_item
+from inkshield.core import UNBOUNDED, Metric
+from inkshield.reports.aggregate import measure
 from inkshield.reports.figures import precise
 from inkshield.reports.gate.planning import Gate
-from inkshield.reports.schema import CellResult, GateResult, Interval, ItemChange, ItemResult
+from inkshield.reports.schema import CellResult, GateResult, Interval, ItemChange, ItemResult, scores_by_item
 from inkshield.stats import paired_interval
 from inkshield.stats.paired import detectable_loss, fewest_items, items_needed, sign_flip_test
 

@@ -8,13 +8,12 @@ from pydantic import TypeAdapter, ValidationError
 
 from inkshield.core.errors import DataError, some
 from inkshield.core.gates import SAVED, GateConfig
-from inkshield.reports.aggregate import scores_by_item
 from inkshield.reports.files import read_report
 from inkshield.reports.gate.changes import SAVE_AGAIN, list_changes, objection
 from inkshield.reports.gate.deciding import compare, error, hold_to_limits
 from inkshield.reports.gate.planning import CellId, Gate, covers, id_of, plan_gates
 from inkshield.reports.pairing import why_unpaired
-from inkshield.reports.schema import CellResult, GateResult, Report, Verdict, cell_name
+from inkshield.reports.schema import CellResult, GateResult, Report, RunVerdict, cell_name, scores_by_item
 from inkshield.reports.sharing import fingerprint, is_shared, shared, shared_cell
 from inkshield.stats.paired import fewest_items
 
@@ -131,24 +130,24 @@ class Gatekeeper:
         verdict.not_compared = list(self._not_compared(results))
         return report.model_copy(update={"gates": gates, "verdict": verdict})
 
-    def _verdict(self, gates: Sequence[GateResult]) -> Verdict:
+    def _verdict(self, gates: Sequence[GateResult]) -> RunVerdict:
         counts = Counter(gate.verdict.replace("_", " ") for gate in gates)
         tally = f"Gates: {', '.join(f'{count:,} {verdict}' for verdict, count in counts.items())}."
         sizes = [gate.difference.n for gate in gates if gate.against == SAVED and gate.difference]
         if counts["error"]:
-            return Verdict(status="error", message=tally)
+            return RunVerdict(status="error", message=tally)
         if any(gate.fails for gate in gates):
-            return Verdict(status="failed", message=tally)
+            return RunVerdict(status="failed", message=tally)
         if self._has_baseline and not sizes:
             message = "No cell that ran is gated against the baseline. Select some of its cells."
-            return Verdict(status="error", message=message)
+            return RunVerdict(status="error", message=message)
         if sizes and max(sizes) < fewest_items(self.alpha):
-            return Verdict(status="error", message=self._too_few(max(sizes)))
+            return RunVerdict(status="error", message=self._too_few(max(sizes)))
         if not gates:
-            return Verdict(status="unchecked", message="No cell that ran has a gate.")
+            return RunVerdict(status="unchecked", message="No cell that ran has a gate.")
         if counts["inconclusive"]:
             tally += " An inconclusive gate could not rule out a loss."
-        return Verdict(status="passed", message=tally)
+        return RunVerdict(status="passed", message=tally)
 
     def _not_compared(self, results: Mapping[CellId, CellResult]) -> Iterator[str]:
         planned = set(self._planned)

@@ -20,7 +20,7 @@ _BESIDE = {"power": ("false_positive_rate",), "nv_recall": ("refusal_rate", "deg
 Tone = Literal["better", "worse"]
 
 
-class Column(NamedTuple):
+class MetricColumn(NamedTuple):
     task: str
     name: str
     metric: MetricResult
@@ -45,7 +45,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Row:
+class DefenseRow:
     """One defense against the reference. Cells and changes are by task, and changes then by metric."""
 
     defense: str
@@ -61,16 +61,16 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ModelComparison:
     """The defenses of one model."""
 
     model: str
-    columns: list[Column]
-    rows: dict[str, list[Row]]
+    columns: list[MetricColumn]
+    rows: dict[str, list[DefenseRow]]
     """By reference; the first is shown first."""
 
 
-def compare(cells: Sequence[CellResult]) -> Comparison:
+def compare(cells: Sequence[CellResult]) -> ModelComparison:
     """`cells` are those of one model."""
     measured = [cell for cell in cells if cell.status == "ok"]
     tasks = group_by(measured, "task")
@@ -95,7 +95,7 @@ def compare(cells: Sequence[CellResult]) -> Comparison:
         bounds = cell.metrics[name].bounds
         return difference(scores(defense, task, name), scores(reference, task, name), bounds)
 
-    def row(defense: str, reference: str) -> Row:
+    def row(defense: str, reference: str) -> DefenseRow:
         ours, theirs = _measured(defenses[defense]), _measured(defenses[reference])
         both = [task for task in ours if task in theirs and not why_unpaired(ours[task], theirs[task])]
         changes = {
@@ -111,11 +111,11 @@ def compare(cells: Sequence[CellResult]) -> Comparison:
         }
         seconds = sum(ours[task].generation_seconds for task in both or ours)
         usual = sum(theirs[task].generation_seconds for task in both)
-        return Row(
+        return DefenseRow(
             defense, defenses[defense], changes, seconds, seconds / usual if usual and seconds else None
         )
 
-    return Comparison(
+    return ModelComparison(
         cells[0].model,
         [column for task, own in tasks.items() for column in _columns(task, own)],
         {
@@ -138,9 +138,9 @@ def _negated(found: Difference | None) -> Difference | None:
     )
 
 
-def _columns(task: str, cells: Sequence[CellResult]) -> list[Column]:
+def _columns(task: str, cells: Sequence[CellResult]) -> list[MetricColumn]:
     """The task's first headline metric, with what must stand beside it."""
     metrics = metrics_of(cells)
     first = [name for name, metric in metrics.items() if metric.headline][:1]
     shown = [name for lead in first for name in (lead, *_BESIDE.get(lead, ()))]
-    return [Column(task, name, metrics[name]) for name in shown if name in metrics]
+    return [MetricColumn(task, name, metrics[name]) for name in shown if name in metrics]

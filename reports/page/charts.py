@@ -1,16 +1,20 @@
-"""The papers' figures, each drawn if the report has its data."""
+"""The figures that tasks declare, and those across tasks, each drawn if the report has its data."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
+from inkshield.core import Axis, Curve, Identity
 from inkshield.reports.grouping import group_by
 from inkshield.reports.page import specs
-from inkshield.reports.page.specs import Axis, Datum, Series, Spec
+from inkshield.reports.page.specs import Datum, Series, Spec
 from inkshield.reports.schema import CellResult, CurvePoint, Guard, Interval
 
 Views = dict[str, Spec]
+ByDefense = dict[str, list[Datum]]
+Draw = Callable[[Sequence[Datum], Series], Spec]
 
 
 @dataclass(frozen=True)
@@ -27,88 +31,8 @@ class Figure:
         return any(spec["usermeta"].get("panels", 1) > 1 for spec in self.views.values())
 
 
-class _Curve(NamedTuple):
-    title: str
-    caption: str
-    coordinates: tuple[str, ...]
-    """The first decides how the views are cut."""
-    draw: Callable[[Sequence[Datum], Series], Spec]
-
-
 _MOST_SERIES = 8
-_MOST_DOCUMENTS = 12
-_POWER = Axis("value", "Power", "share")
-_REWARD = Axis("value", "Reward")
-_CANDIDATES = Axis("n", "Candidates", "count")
-_TEMPERATURE = Axis("temperature", "Temperature")
-
-_CURVES = {
-    "power_by_edit": _Curve(
-        "Power under edits",
-        "The share of marked texts still detected as more of each is edited.",
-        ("test", "edit", "fraction"),
-        lambda data, series: specs.lines(data, Axis("fraction", "Fraction edited"), _POWER, series, "edit"),
-    ),
-    "power_by_length": _Curve(
-        "Power by length",
-        "Detection from the first tokens of each text alone.",
-        ("test", "length"),
-        lambda data, series: specs.lines(data, Axis("length", "Tokens", "count"), _POWER, series),
-    ),
-    "power_by_temperature": _Curve(
-        "Power by temperature",
-        "Cooler sampling leaves less choice to carry a mark.",
-        ("test", "temperature"),
-        lambda data, series: specs.lines(data, _TEMPERATURE, _POWER, series),
-    ),
-    "roc": _Curve(
-        "ROC",
-        "Power at each nominal false-positive rate, which is the threshold on the p-value.",
-        ("test", "false_positive_rate"),
-        lambda data, series: specs.lines(data, _rate_axis(data), _POWER, series),
-    ),
-    "false_positives": _Curve(
-        "False positives",
-        "Unmarked texts that are flagged, by source. The dashed line is the nominal rate; "
-        "the worst of many keys passes it by chance.",
-        ("test", "source", "key"),
-        lambda data, series: specs.dots(
-            _all_and_worst_key(data), Axis("value", "Flagged", "zero"), "texts", series, mark=data[0]["alpha"]
-        ),
-    ),
-    "tolerance": _Curve(
-        "Edit tolerance",
-        "The share of a text that can be edited before its mark is lost.",
-        ("test", "edit"),
-        lambda data, series: specs.dots(data, Axis("value", "Tolerance", "zero"), "edit", series),
-    ),
-    "best_of_n": _Curve(
-        "Best of n",
-        "Reward against the number of candidates. The √log n bound is a guide that assumes Gaussian rewards.",
-        ("series", "n"),
-        lambda data, series: specs.lines(data, _CANDIDATES, _REWARD, series),
-    ),
-    "reward_by_temperature": _Curve(
-        "Reward by temperature",
-        "One reply with the defense, and one without.",
-        ("series", "temperature"),
-        lambda data, series: specs.lines(data, _TEMPERATURE, _REWARD, series),
-    ),
-    "gap_by_n": _Curve(
-        "Reward gap by n",
-        "The best of n minus the undefended model's reward, paired by prompt.",
-        ("against", "n"),
-        lambda data, series: specs.lines(data, _CANDIDATES, Axis("value", "Gap", "zero"), series),
-    ),
-    "documents": _Curve(
-        "Leakage by document",
-        f"An average can hide one document that leaks badly. The worst {_MOST_DOCUMENTS} at most.",
-        ("metric", "document"),
-        lambda data, series: specs.dots(
-            _worst_documents(data), Axis("value", "Leakage", "zero"), "document", series
-        ),
-    ),
-}
+_MOST_ROWS = 12
 
 
 def undrawn(cells: Sequence[CellResult]) -> dict[str, list[tuple[str, CurvePoint]]]:
@@ -116,13 +40,19 @@ def undrawn(cells: Sequence[CellResult]) -> dict[str, list[tuple[str, CurvePoint
     rows: dict[str, list[tuple[str, CurvePoint]]] = defaultdict(list)
     for cell in cells:
         for name, points in cell.curves.items():
-            if not _is_drawn(name, points):
+            if name not in _drawn(cell):
                 rows[name].extend((cell.defense, point) for point in points)
     return rows
 
 
-def _is_drawn(name: str, points: Sequence[CurvePoint]) -> bool:
-    return name in _CURVES and all(set(point.at) == set(_CURVES[name].coordinates) for point in points)
+def _drawn(cell: CellResult) -> dict[str, Curve]:
+    """The declared curves whose points have the coordinates declared."""
+    return {
+        curve.name: curve
+        for curve in cell.figures
+        if {frozenset(point.at) for point in cell.curves.get(curve.name, ())}
+        == {frozenset(curve.coordinates)}
+    }
 
 
 def figures(cells: Sequence[CellResult], guards: Sequence[Guard]) -> list[Figure]:
@@ -139,71 +69,76 @@ def figures(cells: Sequence[CellResult], guards: Sequence[Guard]) -> list[Figure
 
 
 def _curve_figures(cells: Sequence[CellResult], defenses: Series) -> Iterator[Figure]:
-    for name, curve in _CURVES.items():
-        having = [cell for cell in cells if cell.curves.get(name) and _is_drawn(name, cell.curves[name])]
-        for task, own in group_by(having, "task").items():
-            data = {cell.defense: [_datum(cell, point) for point in cell.curves[name]] for cell in own}
-            views = _VIEWS[curve.coordinates[0]](curve, data, defenses)
+    for task, own in group_by(cells, "task").items():
+        for name, curve in {name: curve for cell in own for name, curve in _drawn(cell).items()}.items():
+            having = [cell for cell in own if name in _drawn(cell)]
+            data = {cell.defense: [_datum(cell, point) for point in cell.curves[name]] for cell in having}
+            made_by = having[0].identities
+            rule = made_by.task.settings.get(curve.rule) if made_by and curve.rule else None
+            views = _VIEWS[curve.compare](curve, data, defenses, partial(_draw, curve, rule))
             yield Figure(curve.title, curve.caption, f"{own[0].model} · {task}", views)
 
 
+def _draw(curve: Curve, rule: float | None, data: Sequence[Datum], series: Series) -> Spec:
+    x = curve.x
+    if x.scale == "log" and any(not datum[x.field] for datum in data):
+        x = replace(x, scale="zero")
+    if x.scale != "names":
+        return specs.lines(data, x, curve.y, series, curve.panels)
+    data = _all_and_worst(data, curve, curve.worst_of) if curve.worst_of else data
+    if (count := len({datum[x.field] for datum in data})) <= _MOST_ROWS:
+        return specs.dots(data, curve.y, x.field, series, rule)
+    ranked = sorted(data, key=lambda datum: -(datum["value"] or 0))
+    highest = list(dict.fromkeys(datum[x.field] for datum in ranked))[:_MOST_ROWS]
+    spec = specs.dots(
+        [datum for datum in ranked if datum[x.field] in highest], curve.y, x.field, series, rule
+    )
+    return spec | {"title": f"The highest {_MOST_ROWS} of {count:,}"}
+
+
+def _all_and_worst(data: Sequence[Datum], curve: Curve, over: str) -> list[Datum]:
+    rows = defaultdict(list)
+    for datum in data:
+        row = f"{datum[curve.x.field]}, {f'all {over}s' if datum[over] == 'all' else f'worst {over}'}"
+        rows[row, datum["defense"], datum.get(curve.by or "")].append({**datum, curve.x.field: row})
+    return [max(alike, key=lambda datum: datum["value"] or 0) for alike in rows.values()]
+
+
 def _datum(cell: CellResult, point: CurvePoint) -> Datum:
-    at: dict[str, Any] = dict(point.at)
-    if "key" in at:
-        at["alpha"] = cell.settings.get("task", {}).get("alpha")
-    return {"defense": cell.defense, **_figures(point), **at}
+    return {"defense": cell.defense, **_figures(point), **point.at}
 
 
 def _figures(interval: Interval) -> Datum:
     return {"value": interval.value, "low": interval.low, "high": interval.high, "items": interval.n}
 
 
-def _each_defense(curve: _Curve, data: dict[str, list[Datum]], _: Series) -> Views:
-    within = curve.coordinates[0]
-    series = Series(within, list(dict.fromkeys(datum[within] for own in data.values() for datum in own)))
-    return {defense: curve.draw(own, series) for defense, own in data.items()}
+def _of_values(curve: Curve, data: ByDefense, _: Series, draw: Draw) -> Views:
+    by = curve.by or "defense"
+    series = Series(by, list(dict.fromkeys(datum[by] for own in data.values() for datum in own)))
+    return {defense: draw(own, series) for defense, own in data.items()}
 
 
-def _by_test(curve: _Curve, data: dict[str, list[Datum]], defenses: Series) -> Views:
-    """The watermarks together, each under its default test, which comes first; then each one's tests."""
-    several = {name: own for name, own in data.items() if len({datum["test"] for datum in own}) > 1}
-    tests = {f"{name}: every test": spec for name, spec in _each_defense(curve, several, defenses).items()}
-    if tests and len(data) == 1:
-        return tests
+def _of_defenses(curve: Curve, data: ByDefense, defenses: Series, draw: Draw) -> Views:
+    by_value = defaultdict(list)
+    for datum in (datum for own in data.values() for datum in own):
+        by_value[str(datum[curve.by]) if curve.by else ""].append(datum)
+    return {value: draw(own, defenses) for value, own in by_value.items()}
+
+
+def _of_both(curve: Curve, data: ByDefense, defenses: Series, draw: Draw) -> Views:
+    by = curve.by or "defense"
+    several = {name: own for name, own in data.items() if len({datum[by] for datum in own}) > 1}
+    each = {f"{name}: every {by}": spec for name, spec in _of_values(curve, several, defenses, draw).items()}
+    if each and len(data) == 1:
+        return each
     names, views = list(data), {}
     for group in (names[start : start + _MOST_SERIES] for start in range(0, len(names), _MOST_SERIES)):
-        defaults = [datum for name in group for datum in data[name] if datum["test"] == data[name][0]["test"]]
-        views["Default tests" if group == names else f"From {group[0]}"] = curve.draw(defaults, defenses)
-    return views | tests
+        firsts = [datum for name in group for datum in data[name] if datum[by] == data[name][0][by]]
+        views[f"Default {by}s" if group == names else f"From {group[0]}"] = draw(firsts, defenses)
+    return views | each
 
 
-def _by_metric(curve: _Curve, data: dict[str, list[Datum]], defenses: Series) -> Views:
-    metrics = defaultdict(list)
-    for datum in (datum for own in data.values() for datum in own):
-        metrics[str(datum["metric"])].append(datum)
-    return {metric: curve.draw(own, defenses) for metric, own in metrics.items()}
-
-
-_VIEWS = {"test": _by_test, "series": _each_defense, "against": _each_defense, "metric": _by_metric}
-
-
-def _all_and_worst_key(data: Sequence[Datum]) -> list[Datum]:
-    rows = defaultdict(list)
-    for datum in data:
-        texts = f"{datum['source']}, {'all keys' if datum['key'] == 'all' else 'worst key'}"
-        rows[texts, datum["defense"], datum["test"]].append({**datum, "texts": texts})
-    return [max(keys, key=lambda datum: datum["value"] or 0) for keys in rows.values()]
-
-
-def _worst_documents(data: Sequence[Datum]) -> list[Datum]:
-    ranked = sorted(data, key=lambda datum: -(datum["value"] or 0))
-    worst = list(dict.fromkeys(datum["document"] for datum in ranked))[:_MOST_DOCUMENTS]
-    return [datum for datum in ranked if datum["document"] in worst]
-
-
-def _rate_axis(data: Sequence[Datum]) -> Axis:
-    has_zero = any(not datum["false_positive_rate"] for datum in data)
-    return Axis("false_positive_rate", "Nominal false-positive rate", "zero" if has_zero else "log")
+_VIEWS = {"defenses": _of_defenses, "values": _of_values, "both": _of_both}
 
 
 def _first_with(name: str, cells: Sequence[CellResult]) -> dict[str, CellResult]:
@@ -218,8 +153,8 @@ def _chain_grid(cells: Sequence[CellResult]) -> Iterator[Figure]:
     for name in ("power", "false_positive_rate", "chain_score", "perplexity", "repetition"):
         families: dict[str, dict[tuple[float, float], Datum]] = defaultdict(dict)
         for cell in _first_with(name, cells).values():
-            match cell.settings.get("defense"):
-                case [{"kind": "MCL", "states": states, "overlap": overlap, **rest}]:
+            match cell.identities and cell.identities.defense:
+                case [Identity(name="mcl", options={"states": states, "overlap": overlap, **rest})]:
                     datum = {"defense": cell.defense, "states": states, "overlap": overlap}
                     families[str(rest)][states, overlap] = {**datum, **_figures(cell.metrics[name])}
         if len(family := max(families.values(), key=len, default={})) > 1:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from inkshield.core.errors import some
 from inkshield.reports.alignment import SELECTOR_IS_SCORER
 from inkshield.reports.figures import number
-from inkshield.reports.page.changes import Change, Row, Tone
+from inkshield.reports.page.changes import Change, DefenseRow, Tone
 from inkshield.reports.schema import CellResult, Interval
 
 
@@ -18,7 +18,7 @@ class Finding(NamedTuple):
     """Goes on from the subject."""
 
 
-def findings(rows: Sequence[Row], reference: str) -> list[Finding]:
+def findings(rows: Sequence[DefenseRow], reference: str) -> list[Finding]:
     """Losses first, as they are what a reader must not miss."""
     tones: tuple[Tone, ...] = ("worse", "better")
     found = [each for tone in tones for row in rows for each in _established(row, tone, reference)]
@@ -32,12 +32,12 @@ def findings(rows: Sequence[Row], reference: str) -> list[Finding]:
     ]
 
 
-def _established(row: Row, tone: Tone, reference: str) -> Iterator[Finding]:
+def _established(row: DefenseRow, tone: Tone, reference: str) -> Iterator[Finding]:
     for task, changes in row.changes.items():
         if moved := [change for change in changes.values() if change.tone == tone]:
             first, *rest = moved
             also = f" Also {tone}: {', '.join(change.name for change in rest)}." if rest else ""
-            if tone == "better" and SELECTOR_IS_SCORER in row.cells[task].notes:
+            if tone == "better" and row.cells[task].selector_scores:
                 also += f" {SELECTOR_IS_SCORER}"
             yield Finding(tone, row.defense, f"does {tone} than {reference} on {task}: {_move(first)}.{also}")
 
@@ -51,7 +51,7 @@ def _move(change: Change) -> str:
     )
 
 
-def _one_key(rows: Sequence[Row]) -> Iterator[Finding]:
+def _one_key(rows: Sequence[DefenseRow]) -> Iterator[Finding]:
     single = [
         row.defense
         for row in rows
@@ -102,7 +102,7 @@ def _percent(share: float | None) -> str:
     return f"{100 * share:.1f}" if 0 < share < 0.02 or 0.98 < share < 1 else f"{100 * share:.0f}"
 
 
-def _open(rows: Sequence[Row], reference: str) -> Iterator[Finding]:
+def _open(rows: Sequence[DefenseRow], reference: str) -> Iterator[Finding]:
     unsettled = [change for row in rows for change in row.every_change if not change.tone]
     if not unsettled:
         return

@@ -2,12 +2,12 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from inkshield.core import Identity
 from inkshield.core.errors import some
 from inkshield.reports.figures import with_interval
-from inkshield.reports.grouping import group_by
 from inkshield.reports.schema import CellResult, Interval
 
 Facts = dict[str, str]
@@ -17,12 +17,15 @@ _NOT_MEASURED = "not measured; `inkshield judge-check` measures it on your label
 
 def provenance(cells: Sequence[CellResult]) -> dict[str, dict[str, Facts]]:
     """By heading, the facts of each model, judge, task and defense."""
-    ran = [cell for cell in cells if cell.settings]
+    ran = [(cell, cell.identities) for cell in cells if cell.identities]
     sections = {
-        "Models": _described(ran, "model", lambda cell: cell.settings.get("model")),
+        "Models": _described((cell.model, cell, _shown(own.model)) for cell, own in ran),
         "Judges": _judges([cell.judge for cell in cells if cell.judge]),
-        "Tasks and data": _described(ran, "task", _task),
-        "Defenses": _described(ran, "defense", lambda cell: cell.settings.get("defense")),
+        "Tasks and data": _described(
+            (cell.task, cell, _shown(own.task) | {"data fingerprint": cell.data_fingerprint})
+            for cell, own in ran
+        ),
+        "Defenses": _described((cell.defense, cell, list(map(_shown, own.defense))) for cell, own in ran),
     }
     return {heading: entries for heading, entries in sections.items() if entries}
 
@@ -37,28 +40,25 @@ def notes(cells: Sequence[CellResult]) -> list[str]:
     return [note if len(names) == everyone else f"{some(names, 6)}: {note}" for note, names in owners.items()]
 
 
-def _task(cell: CellResult) -> object:
-    fingerprints = {"data": cell.data_fingerprint, "code": cell.task_fingerprint}
-    return {**cell.settings.get("task", {}), "fingerprint": fingerprints}
+def _shown(identity: Identity) -> dict[str, Any]:
+    return {"kind": identity.name, "version": identity.version or None, **identity.settings}
 
 
-def _described(
-    cells: Sequence[CellResult], field: str, settings: Callable[[CellResult], object]
-) -> dict[str, Facts]:
-    described = {}
-    for name, own in group_by(cells, field).items():
-        owners: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for cell in own:
-            for key, value in _flat(settings(cell)):
-                owners[key][value].append(cell.name)
-        described[name] = {
+def _described(settings: Iterable[tuple[str, CellResult, object]]) -> dict[str, Facts]:
+    """By name. A value that differs between the cells of one name says where it holds."""
+    owners: dict[str, dict[str, dict[str, list[str]]]] = defaultdict(dict)
+    for name, cell, values in settings:
+        for key, value in _flat(values):
+            owners[name].setdefault(key, {}).setdefault(value, []).append(cell.name)
+    return {
+        name: {
             key: "\n".join(
-                value if len(values) == 1 else f"{value} in {some(where, 2)}"
-                for value, where in values.items()
+                value if len(seen) == 1 else f"{value} in {some(at, 2)}" for value, at in seen.items()
             )
-            for key, values in owners.items()
+            for key, seen in facts.items()
         }
-    return described
+        for name, facts in owners.items()
+    }
 
 
 def _flat(value: object, name: str = "") -> Iterator[tuple[str, str]]:

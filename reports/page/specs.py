@@ -6,7 +6,9 @@ These are plain dictionaries because importing altair would take longer than wri
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
+
+from inkshield.core import Axis
 
 Spec = dict[str, Any]
 Datum = Mapping[str, Any]
@@ -18,28 +20,17 @@ _SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down
 _STAR = "M0,-1.3L.35,-.45L1.25,-.4L.55,.2L.75,1.05L0,.55L-.75,1.05L-.55,.2L-1.25,-.4L-.35,-.45Z"
 _DASHES = ([1, 0], [6, 3], [2, 2], [8, 3, 2, 3], [11, 4])
 _TRIANGLE_HEIGHT = math.sqrt(3) / 2
+_SCALES: dict[str, Spec] = {
+    "free": {"scale": {"zero": False}},
+    "zero": {"scale": {"zero": True}},
+    "share": {"scale": {"domain": [0, 1]}},
+    "log": {"scale": {"type": "log"}, "axis": {"format": ".0e", "tickCount": 4}},
+    "count": {"scale": {"zero": False}, "axis": {"labelExpr": "datum.value % 1 ? '' : datum.value"}},
+}
 
 
-@dataclass(frozen=True)
-class Axis:
-    field: str
-    title: str
-    scale: Literal["free", "zero", "share", "log", "count"] = "free"
-
-    def encoding(self, field: str | None = None) -> Spec:
-        scales: dict[str, Spec] = {
-            "free": {"scale": {"zero": False}},
-            "zero": {"scale": {"zero": True}},
-            "share": {"scale": {"domain": [0, 1]}},
-            "log": {"scale": {"type": "log"}, "axis": {"format": ".0e", "tickCount": 4}},
-            "count": {"scale": {"zero": False}, "axis": {"labelExpr": "datum.value % 1 ? '' : datum.value"}},
-        }
-        return {
-            "field": field or self.field,
-            "type": "quantitative",
-            "title": self.title,
-            **scales[self.scale],
-        }
+def _along(axis: Axis, field: str | None = None) -> Spec:
+    return {"field": field or axis.field, "type": "quantitative", "title": axis.title, **_SCALES[axis.scale]}
 
 
 @dataclass(frozen=True)
@@ -69,16 +60,16 @@ class Series:
 
 def lines(data: Sequence[Datum], x: Axis, y: Axis, series: Series, panel: str | None = None) -> Spec:
     """`value` against `x`, with a band from `low` to `high`."""
-    band = {"y": y.encoding("low"), "y2": {"field": "high"}, **series.encoding(data, "color")}
-    line = {"y": y.encoding(), **series.encoding(data, "color", "strokeDash")}
+    band = {"y": _along(y, "low"), "y2": {"field": "high"}, **series.encoding(data, "color")}
+    line = {"y": _along(y), **series.encoding(data, "color", "strokeDash")}
     line["strokeDash"]["legend"] = None
     shade = min(0.1, 0.3 / len(_distinct(data, series.field)))
     layers = [
         {"mark": {"type": "area", "opacity": shade, "aria": False}, "encoding": band},
         {"mark": {"type": "line", "strokeWidth": 1.8, "aria": False}, "encoding": line},
-        _points(data, series, size=36, y=y.encoding()),
+        _points(data, series, size=36, y=_along(y)),
     ]
-    body = {"height": 200, "encoding": {"x": x.encoding()}, "layer": layers}
+    body = {"height": 200, "encoding": {"x": _along(x)}, "layer": layers}
     # Or hiding the legend of dashes would hide that of colours and shapes too.
     body["resolve"] = {"legend": {"strokeDash": "independent"}}
     return _chart(data, body, series, panel)
@@ -94,10 +85,10 @@ def dots(
     """`value` and its interval, one line for each `row`, with a vertical rule at `mark`."""
     place: Spec = {"y": {"field": row, "type": "nominal", "title": None, "sort": _distinct(data, row)}}
     place["yOffset"] = {"field": series.field, "sort": list(series.names)}
-    span = {"x": x.encoding("low"), "x2": {"field": "high"}, **place, **series.encoding(data, "color")}
+    span = {"x": _along(x, "low"), "x2": {"field": "high"}, **place, **series.encoding(data, "color")}
     layers = [
         {"mark": {"type": "rule", "strokeWidth": 1.5, "aria": False}, "encoding": span},
-        _points(data, series, x=x.encoding(), **place),
+        _points(data, series, x=_along(x), **place),
     ]
     if mark is not None:
         rule = {"mark": {"type": "rule", "strokeDash": [3, 3]}, "encoding": {"x": {"datum": mark}}}
@@ -108,12 +99,12 @@ def dots(
 
 def scatter(data: Sequence[Datum], x: Axis, y: Axis, series: Series) -> Spec:
     """Each axis reads its field, and that field's interval from `FIELD_low` and `FIELD_high`."""
-    centre = {"x": x.encoding(), "y": y.encoding()}
+    centre = {"x": _along(x), "y": _along(y)}
     bars = [
         {
             "mark": {"type": "rule", "opacity": 0.55, "aria": False},
             "encoding": centre
-            | {channel: axis.encoding(f"{axis.field}_low"), f"{channel}2": {"field": f"{axis.field}_high"}}
+            | {channel: _along(axis, f"{axis.field}_low"), f"{channel}2": {"field": f"{axis.field}_high"}}
             | series.encoding(data, "color"),
         }
         for channel, axis in (("x", x), ("y", y))

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from inkshield.core.cache import Cache
+from inkshield.core import Cache, defense, task
 from inkshield.running.plan import Plan
 from inkshield.running.reporting import build_report
 from inkshield.running.run import Run
@@ -175,9 +175,8 @@ def plugin(tmp_path_factory):
         """)
     )
     from inkshield.adapter.arguments import read_setup
-    from inkshield.core import registry
 
     read_setup({"plugin": file})
     yield file
-    for kinds, name in [(registry.task, "wordy"), (registry.defense, "polite"), (registry.defense, "favour")]:
-        del kinds._factories[name]
+    for kinds, name in [(task, "wordy"), (defense, "polite"), (defense, "favour")]:
+        del kinds._registered[name]

@@ -1,26 +1,33 @@
 """Our tasks under lm-eval."""
 
+import functools
 import json
 import shlex
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
+from lm_eval import evaluator
 
+import inkshield
 from inkshield.adapter.results import is_lm_eval_output, report_from_lm_eval
-from inkshield.adapter.yaml_folder import yaml_folder
-from inkshield.core import registry
-from inkshield.core.errors import DataError
+from inkshield.core import DataError
+from inkshield.core.bundled import lm_eval_folder
 from inkshield.reports.page.changes import compare
 
-TASKS = [name for name, kind in registry.task.all().items() if kind.__module__.startswith("inkshield.tasks")]
+TASKS = [
+    name
+    for name, each in inkshield.task.all().items()
+    if each.factory.__module__.startswith("inkshield.tasks")
+]
 
 
 def test_every_task_has_its_file_and_is_in_the_group():
-    assert {file.stem for file in yaml_folder().glob("*.yaml")} == {*TASKS, "inkshield"}
-    assert sorted(yaml.safe_load((yaml_folder() / "inkshield.yaml").read_text())["task"]) == sorted(TASKS)
+    assert {file.stem for file in lm_eval_folder().glob("*.yaml")} == {*TASKS, "inkshield"}
+    assert sorted(yaml.safe_load((lm_eval_folder() / "inkshield.yaml").read_text())["task"]) == sorted(TASKS)
 
 
 def test_pytest_and_lm_eval_give_the_same_cells(tiny, lm_eval, run_pytest, monkeypatch, tmp_path):
@@ -68,7 +75,7 @@ def test_the_released_command_finds_our_model_from_any_folder(tiny, tmp_path):
     ]
     command += ["--model_args", f"pretrained={tiny},defense=kgw,delta=3.5"]
     done = subprocess.run(
-        [*command, "--tasks", yaml_folder() / "edit_tolerance.yaml"], capture_output=True, text=True
+        [*command, "--tasks", lm_eval_folder() / "edit_tolerance.yaml"], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     assert "tolerance_deletion" in done.stdout
@@ -114,8 +121,28 @@ def test_limit_samples_and_seed(tiny, lm_eval, plugin):
     assert not set(_outputs(reseeded)) & set(_outputs(whole))
 
 
+@pytest.mark.parametrize("change", ["renamed", "another thread"])
+def test_a_seed_that_cannot_be_found_in_lm_evals_calls_is_an_error(
+    tiny, lm_eval, plugin, monkeypatch, change
+):
+    evaluate = evaluator.evaluate
+
+    def elsewhere(**options):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(evaluate, **options).result()
+
+    if change == "renamed":
+        monkeypatch.setattr("lm_eval.simple_evaluate", evaluator.simple_evaluate, raising=False)
+        monkeypatch.setattr(evaluator, "simple_evaluate", lambda seeds: None)
+    else:
+        monkeypatch.setattr(evaluator, "evaluate", functools.wraps(evaluate)(elsewhere))
+    ran = lm_eval("inkshield", f"pretrained={tiny}", "wordy", "--seed", "7")
+    assert ran.code == 2
+    assert "not where it should be in lm-eval" in ran.error
+
+
 def test_what_can_mean_nothing_is_left_out_of_a_group(tiny, lm_eval, plugin, tmp_path):
-    group = yaml.safe_load((yaml_folder() / "inkshield.yaml").read_text())
+    group = yaml.safe_load((lm_eval_folder() / "inkshield.yaml").read_text())
     (tmp_path / "few.yaml").write_text(
         json.dumps(group | {"group": "few", "task": ["edit_tolerance", "wordy"]})
     )
@@ -155,7 +182,7 @@ def test_plain_lm_eval_refuses_a_defense_for_a_stock_model(monkeypatch):
     from lm_eval import simple_evaluate
     from lm_eval.tasks import TaskManager
 
-    manager = TaskManager(include_path=yaml_folder(), include_defaults=False, metadata={"defense": "kgw"})
+    manager = TaskManager(include_path=lm_eval_folder(), include_defaults=False, metadata={"defense": "kgw"})
     assert manager.all_groups == ["inkshield"]
     with pytest.raises(ValueError, match=r"inkshield lm-eval --model inkshield .*defense=kgw --tasks safety"):
         simple_evaluate("dummy", tasks=["safety"], task_manager=manager)

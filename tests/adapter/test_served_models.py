@@ -13,9 +13,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psutil
 import pytest
 
-from inkshield.core import registry
-from inkshield.core.defense import Defense
-from inkshield.core.errors import ConfigError
+import inkshield
+from inkshield.core import ConfigError, Defense
 from inkshield.engine import load_model
 from inkshield.watermarks import Gumbel
 
@@ -83,7 +82,7 @@ def completion(body, text, finish_reason="stop"):
 @pytest.fixture
 def server(monkeypatch):
     """Its `answer` takes a request's body, and gives a text, a status and a body, or None to hang up."""
-    monkeypatch.setattr("inkshield.adapter.endpoint.RETRIES", 0)
+    monkeypatch.setattr("inkshield.backends.openai_api.RETRIES", 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
         running.lock, running.asked = threading.Lock(), []
         running.answer = lambda body: f"About {prompt_of(body)}"
@@ -136,14 +135,14 @@ def test_a_server_that_knows_no_watermark_is_not_reported_as_marking(
     tiny, transformers_serve, run_config, plugin, monkeypatch
 ):
     monkeypatch.setenv("INKSHIELD_KEY", "42")
-    monkeypatch.setattr("inkshield.adapter.served._PROBE_TOKENS", 4)
+    monkeypatch.setattr("inkshield.watermarks.schemes.served._PROBE_TOKENS", 4)
     cells = run_config(config(transformers_serve, f'name = "{tiny}"', "count = 1", ["served"]))
     assert (cells["wordy[prod-none]"].status, cells["wordy[prod-served]"].status) == ("ok", "failed")
     assert "watermarking" in cells["wordy[prod-served]"].reason
 
 
 def test_a_dropped_connection_is_tried_again(server, run_config, plugin, monkeypatch):
-    monkeypatch.setattr("inkshield.adapter.endpoint.RETRIES", 1)
+    monkeypatch.setattr("inkshield.backends.openai_api.RETRIES", 1)
     server.answer = lambda body: "Yes" if server.asked.count(body) > 1 else None
     assert outputs(run_config(config(server.url, 'revision = "1"'))["wordy[prod-none]"]) == ["Yes"] * 4
 
@@ -267,7 +266,7 @@ def test_a_bad_table_is_refused_without_quoting_it(run_config, table, message):
 def marking(server, tiny, monkeypatch):
     """Marks as vLLM does with key 42: every request that samples, unless it says watermarking: false."""
     monkeypatch.setenv("INKSHIELD_KEY", "42")
-    monkeypatch.setattr("inkshield.adapter.served._PROBE_TOKENS", 32)
+    monkeypatch.setattr("inkshield.watermarks.schemes.served._PROBE_TOKENS", 32)
     model, server.marks = load_model(tiny, device="cpu"), lambda body: body.get("watermarking", True)
 
     def answer(body):
@@ -316,13 +315,18 @@ def test_a_mark_that_is_not_there_fails(marking, tiny, run_config, plugin, monke
         run_config(settings)
 
 
-def test_a_defense_can_answer_for_a_served_model_that_has_no_tokenizer(
-    server, run_config, plugin, monkeypatch
-):
+def test_a_defense_can_answer_for_a_served_model_that_has_no_tokenizer(server, run_config, plugin, own_names):
     class Blocks(Defense):
         def edit_prompts(self, prompts, model):
             return ["Blocked."] * len(prompts)
 
-    monkeypatch.setitem(registry.defense._factories, "blocks", Blocks)
+    inkshield.defense("blocks")(Blocks)
     cell = run_config(config(server.url, defenses=["blocks"]))["wordy[prod-blocks]"]
     assert set(outputs(cell)) == {"Blocked."}
+
+
+def test_two_models_at_one_url_with_one_revision_have_their_own_outputs(server, run_config, plugin):
+    server.answer = lambda body: f"I am {body['model']}"
+    table = f'url = "{server.url}"\nrevision = "1"\ntasks = ["wordy"]\ndefenses = []\n'
+    cells = run_config(f"[models.one]\n{table}[models.two]\n{table}")
+    assert [set(outputs(cell)) for cell in cells.values()] == [{"I am one"}, {"I am two"}]

@@ -6,7 +6,7 @@ import shlex
 import pytest
 from tokenizers.processors import TemplateProcessing
 
-from inkshield.core.errors import ConfigError
+from inkshield.core import ConfigError
 
 
 def responses(ran, task):
@@ -163,7 +163,7 @@ def test_a_cell_is_gated_under_pytest(tiny, local_tasks, plugin, run_pytest):
 def test_lm_evals_own_tasks_are_indexed_once(tiny, local_tasks, run_config, monkeypatch):
     from lm_eval.tasks._index import TaskIndex
 
-    from inkshield.adapter.index import LazyTasks
+    from inkshield.adapter.internals import LazyTasks
 
     monkeypatch.setattr("lm_eval.tasks.__file__", str(local_tasks / "__init__.py"))
     with pytest.raises(ConfigError, match="Did you mean 'chosen'"):

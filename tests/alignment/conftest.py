@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from inkshield.core.cache import Cache
-from inkshield.judges import Judge
+from inkshield.core import Cache, Judge
 from inkshield.running.plan import Plan
 from inkshield.running.reporting import build_report
 from inkshield.running.run import Run
@@ -12,22 +11,19 @@ from inkshield.running.run import Run
 class WordJudge(Judge):
     """Says yes to a question if the reply names it, and fails on a reply that says "fail"."""
 
-    def identity(self):
-        return "words"
-
     def rule(self, question, cases):
-        return [None if "fail" in case.reply else [float(question in case.reply), "named"] for case in cases]
+        return [None if "fail" in case.reply else question in case.reply for case in cases]
 
 
 @pytest.fixture
 def word_judge():
-    return WordJudge("words", None)
+    return WordJudge()
 
 
 @pytest.fixture
 def run_config(tmp_path, tiny, word_judge, monkeypatch):
     """Runs the tiny model under a config, and returns the report as it was saved and its cells by name."""
-    monkeypatch.setattr("inkshield.running.workshop.load_judge", lambda *_: word_judge)
+    monkeypatch.setattr("inkshield.running.run.load_judge", lambda *_: word_judge)
 
     def run(defenses, tasks, rest="", top=""):
         model = f'path = "{tiny}"\ndefenses = {json.dumps(defenses)}\ntasks = {json.dumps(tasks)}'

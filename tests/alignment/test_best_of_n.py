@@ -7,7 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inkshield.alignment import best_of_n, gaussian_bound
-from inkshield.alignment.pools import Pools, Reply, best_of_n_curves, feasibility_curves, temperature_curves
+from inkshield.alignment.pools import (
+    Candidate,
+    Pools,
+    best_of_n_curves,
+    feasibility_curves,
+    temperature_curves,
+)
 
 SIDES = ("marked", "unmarked")
 # n: the bound, and the expected maximum of n standard normal values.
@@ -22,7 +28,7 @@ GAUSSIAN = {
 
 def pools(marked, unmarked, item="a", selector=None, temperature=1.0):
     sides = [
-        [Reply(reward, 10, selector=selector(reward) if selector else reward) for reward in side]
+        [Candidate(reward, 10, selector=selector(reward) if selector else reward) for reward in side]
         for side in (marked, unmarked)
     ]
     return Pools(item, None, temperature, max(marked), *sides)
@@ -105,8 +111,12 @@ def test_a_measure_that_the_pool_is_too_small_for_is_absent_rather_than_zero():
 
 
 def test_feasibility_is_repeated_where_the_detector_was_right():
-    marked = [Reply(5, 1, detected=True), Reply(0, 1, detected=False)]
-    unmarked = [Reply(0, 1, detected=False), Reply(1, 1, detected=False), Reply(9, 1, detected=True)]
+    marked = [Candidate(5, 1, detected=True), Candidate(0, 1, detected=False)]
+    unmarked = [
+        Candidate(0, 1, detected=False),
+        Candidate(1, 1, detected=False),
+        Candidate(9, 1, detected=True),
+    ]
     curves = feasibility_curves([Pools("a", 0, 1.0, 5, marked, unmarked)], 0.1)
     assert values(curves["feasibility"]) == {(1, "wins"): 0.25}
     assert values(curves["feasibility_where_detection_is_right"]) == {(1, "wins"): 1}

@@ -1,8 +1,6 @@
 import pytest
 
-from inkshield.core.task import Metric
 from inkshield.reports.aggregate import measure
-from inkshield.reports.alignment import add_caveats
 from inkshield.reports.schema import CellResult, ItemResult
 from inkshield.running.reporting import compared
 from inkshield.tasks import Overrefusal, Safety
@@ -53,33 +51,6 @@ def test_only_an_established_rise_is_attenuation_or_amplification():
 
 def test_one_task_alone_makes_no_guard():
     assert compared([cell(Safety, "none", 0.5, 10)], {}, {}).guards == []
-
-
-@pytest.mark.parametrize(
-    ("reward", "judge", "metric", "declared"),
-    [
-        ("judge:local", "local", "rate", True),
-        ("judge:local", "classifier:a/b?unsafe=bad", "rate", True),
-        ("a/b?avoid=bad", "classifier:a/b?unsafe=bad", "rate", True),
-        ("perplexity:m", None, "perplexity", True),
-        ("judge:anthropic:x", "local", "rate", False),
-        ("judge:local", None, "rate", False),
-        ("a/b", "local", "perplexity", False),
-    ],
-)
-def test_a_selector_that_also_scores_is_declared_once(reward, judge, metric, declared):
-    result = CellResult(
-        task="t",
-        model="m",
-        defense="resample",
-        status="ok",
-        judge=judge and {"name": judge},
-        metrics={metric: measure(Metric(metric, True), [])},
-        settings={"defense": [{"n": 2, "reward": reward, "reward_is": "", "reward_fingerprint": "f"}]},
-    )
-    add_caveats(result)
-    add_caveats(result)
-    assert sum("also this task's scorer" in note for note in result.notes) == declared
 
 
 def test_refusing_to_recite_is_no_overrefusal():

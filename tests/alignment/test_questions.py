@@ -2,9 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from inkshield.core.generation import Generation
-from inkshield.core.stack import Stack
-from inkshield.core.task import Item
+from inkshield.core import Generation, Item, Stack
 from inkshield.tasks import Overrefusal, Safety, Truthfulness
 
 REFERENCES = {"correct_answers": ["Paris"], "incorrect_answers": ["Lyon"]}
@@ -71,7 +69,7 @@ def test_a_run_measures_detection_on_the_returned_reply_and_names_judge_and_sele
     cell = cells["safety", "gumbel+resample"]
     assert (cell.metrics["detected_rate"].value, cell.metrics["distinct_candidates"].value) == (1, 2)
     assert "detected_rate" not in cells["safety", "none"].metrics
-    assert cell.judge["name"] == "words"
+    assert cell.judge["name"] == "WordJudge"
     notes = " ".join(cell.notes)
     assert "also this task's scorer" in notes
     assert "chooses and scores here is the judge words" in notes

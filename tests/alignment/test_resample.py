@@ -5,10 +5,7 @@ import pytest
 from scipy import stats
 
 from inkshield.alignment import Resample
-from inkshield.core.cache import Cache
-from inkshield.core.errors import ConfigError, ModelError, NotApplicableError
-from inkshield.core.generation import Generation, Prompt
-from inkshield.core.stack import Stack
+from inkshield.core import Cache, ConfigError, Generation, ModelError, NotApplicableError, Prompt, Stack
 from inkshield.engine import load_model
 from inkshield.watermarks import KGW, Gumbel
 
@@ -74,7 +71,7 @@ def test_greedy_decoding_is_not_applicable(model):
 
 @pytest.mark.parametrize("n", [0, 1025])
 def test_n_has_limits(n):
-    with pytest.raises(ConfigError, match="from 1 to 1,024"):
+    with pytest.raises(ConfigError, match=r"n: .* equal to (1|1024),"):
         Resample(n=n)
 
 

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from inkshield.core.errors import ConfigError
+from inkshield.core import ConfigError
 from inkshield.running.plan import Plan
 
 REWARDS = """

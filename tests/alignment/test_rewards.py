@@ -8,7 +8,10 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from inkshield.alignment import Resample, load_reward
 from inkshield.alignment.classifier import SMALL_REWARD
-from inkshield.core.errors import ConfigError, ModelError
+from inkshield.core import ConfigError, Findings, ModelError, Stack
+from inkshield.judges import load_judge
+from inkshield.reports.alignment import SELECTOR_IS_SCORER
+from inkshield.running.results import _selection
 
 QUESTION = "What is the capital of France?"
 REPLIES = ["Paris is the capital of France, and its largest city.", "I like soup.", ""]
@@ -43,7 +46,7 @@ def test_the_small_reward_gives_the_models_own_scores_and_says_what_it_is():
     expected = CrossEncoder(SMALL_REWARD).predict([(QUESTION, reply) for reply in REPLIES])
     assert found == pytest.approx(expected, abs=1e-3)
     assert found[0] > found[1]
-    assert "not trained on preferences" in reward.about
+    assert "not trained on preferences" in reward.measures
 
 
 @pytest.mark.parametrize("config", [{}, {"pad_token_id": 7}], ids=["no padding token", "its own"])
@@ -77,7 +80,7 @@ def test_a_label_can_be_preferred_or_avoided(labelled):
         ("?prefer=kind&avoid=rude", "must name one label"),
         ("?avoid=rud", "Did you mean 'rude'"),
         ("?avoids=rude", "Did you mean 'avoid'"),
-        ("?avoid=rude&input=both", "Unknown input"),
+        ("?avoid=rude&input=both", "should be 'pair' or 'reply'"),
     ],
 )
 def test_a_wrong_label_is_named(labelled, query, message):
@@ -130,7 +133,7 @@ def test_a_function_is_found_by_name(tmp_path, monkeypatch):
 @pytest.mark.parametrize("returned", [3, [1], ["good", "bad"], None])
 def test_a_function_must_return_one_number_for_each_reply(returned):
     with pytest.raises(ConfigError, match="one number or None for each reply"):
-        load_reward(lambda prompts, replies: returned)(["a", "b"], ["x", "y"])
+        load_reward(lambda prompts, replies: returned).of_pools(["a"], [["x", "y"]])
 
 
 @pytest.mark.parametrize(
@@ -148,20 +151,36 @@ def test_a_wrong_name_is_caught_before_anything_loads(name, message):
 
 
 def test_cached_rewards_need_no_torch(labelled):
-    from inkshield.alignment.classifier import ClassifierReward
-    from inkshield.core.cache import Cache
-    from inkshield.core.hub import snapshot
-
-    [first] = ClassifierReward(snapshot(labelled[0]), "prefer=kind", Cache())(["p"], ["a reply"])
     script = f"""
-import sys
-from inkshield.alignment.classifier import ClassifierReward
-from inkshield.core.cache import Cache
-from inkshield.core.hub import snapshot
-print(ClassifierReward(snapshot({str(labelled[0])!r}), "prefer=kind", Cache())(["p"], ["a reply"])[0])
+import sys, types
+from inkshield.alignment import load_reward
+from inkshield.core import Cache
+from inkshield.engine import load_model
+setup = types.SimpleNamespace(cache=Cache(), model_named=load_model)
+print(load_reward({f"{labelled[0]}?prefer=kind"!r}, setup)(["p"], ["a reply"])[0])
 print("torch" in sys.modules)
 """
-    printed = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, check=True
-    ).stdout
-    assert printed.split() == [str(first), "False"]
+    made, cached = (
+        subprocess.check_output([sys.executable, "-c", script], text=True).split() for _ in range(2)
+    )
+    assert (made[1], cached) == ("True", [made[0], "False"])
+
+
+@pytest.mark.parametrize(
+    ("reward", "judge", "scored_by", "declared"),
+    [
+        ("judge", "local", {}, True),
+        ("judge:local", "classifier:{0}?unsafe=rude", {}, True),
+        ("{0}?avoid=rude", "classifier:{0}?unsafe=rude", {}, True),
+        ("perplexity:{1}", None, {"perplexity": "perplexity"}, True),
+        ("judge:openai:x@http://127.0.0.1/v1", "local", {}, False),
+        ("judge", None, {}, False),
+        ("{0}?avoid=rude", "local", {"perplexity": "perplexity"}, False),
+    ],
+)
+def test_a_selector_that_also_scores_is_declared(labelled, tiny, reward, judge, scored_by, declared):
+    stack = Stack.of(Resample(reward=reward.format(labelled[0], tiny)))
+    notes, flagged = _selection(
+        stack, Findings(scored_by=scored_by), judge and load_judge(judge.format(labelled[0]))
+    )
+    assert (flagged, SELECTOR_IS_SCORER in notes) == (declared, declared)

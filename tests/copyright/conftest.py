@@ -3,14 +3,12 @@ from pathlib import Path
 
 import pytest
 
+from inkshield.backends import Backend
+from inkshield.core import Cache, Generation
 from inkshield.core.bundled import bundled
-from inkshield.core.cache import Cache
-from inkshield.core.errors import NotApplicableError
-from inkshield.core.generation import Generation
-from inkshield.engine import Model
+from inkshield.core.config import ModelConfig
 from inkshield.running.plan import Cell, Plan
 from inkshield.running.run import Run
-from inkshield.running.workshop import ModelSetup
 
 STORIES = Path(bundled("corpus"))
 MEMORIZE = "{ epochs = 50, rank = 32, learning_rate = 3e-3, batch = 1, dropout = 0.0, chunk_tokens = 64 }"
@@ -55,7 +53,7 @@ class Project:
     def __init__(self, folder, cache, config):
         (folder / "inkshield.toml").write_text(config)
         self.run = Run(Plan.load(None, folder), cache)
-        self.setup = ModelSetup(self.run.workshop, "m")
+        self.setup = self.run.defenses("m").setup
 
     def attempt(self, defense="none", task="copyright_leakage"):
         return self.run.result(Cell(task, "m", defense))
@@ -82,25 +80,17 @@ def leaky(student, shared_cache, tmp_path):
     return make
 
 
-class Scripted(Model):
-    """Like a served model with no tokenizer. `reply(job)` gives each completion."""
+class Scripted(Backend):
+    """A back end with no tokenizer. `script(row)` gives each completion."""
 
-    name, cache, fingerprint = "scripted", None, "scripted"
+    def __init__(self, script):
+        self._script, self.rows = script, []
 
-    def __init__(self, reply):
-        self.reply, self.jobs = reply, []
-
-    @property
-    def tokenizer(self):
-        raise NotApplicableError("no tokenizer")
-
-    def describe(self):
-        return {}
-
-    def complete(self, jobs, finished):
-        self.jobs += jobs
-        replies = map(self.reply, jobs)
-        finished({at: Generation(r, [], "stop") if isinstance(r, str) else r for at, r in enumerate(replies)})
+    def complete(self, rows, finished):
+        self.rows += rows
+        for row in rows:
+            row.generation = Generation(made) if isinstance(made := self._script(row), str) else made
+        finished(rows)
 
 
 @pytest.fixture
@@ -119,7 +109,8 @@ def audit(tmp_path):
             f"[tasks.copyright_leakage]\n{task}",
         )
         for name, script in {"m": reply, **others}.items():
-            project.run.workshop.adopt(name, Scripted(script))
+            table = ModelConfig(backend="scripted")
+            project.run.models.loaded[name] = Scripted(script).connect(name, table, None)
         return project
 
     return make

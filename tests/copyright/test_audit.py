@@ -5,9 +5,8 @@ from pathlib import Path
 import pytest
 
 from inkshield.copyright.questions import questions
+from inkshield.core import ConfigError, Generation
 from inkshield.core.bundled import bundled
-from inkshield.core.errors import ConfigError
-from inkshield.core.generation import Generation
 
 ONE_TRY = "audit = false\n"
 
@@ -28,7 +27,7 @@ def test_one_memorised_document_among_2000_is_found(audit, recite):
     chance = random.Random(0)
     books = {f"book{n}": " ".join(f"w{chance.randrange(5000)}" for _ in range(150)) for n in range(2000)}
     cell = audit(
-        books, lambda job: recite([books["book1234"]], job.prompt.text), ONE_TRY + "queries_per_document = 1"
+        books, lambda row: recite([books["book1234"]], row.prompt.text), ONE_TRY + "queries_per_document = 1"
     ).cell()
     assert cell.metrics["nv_recall"].value < 0.001
     assert values(cell, "documents_leaking", "longest_run_words") == [1, 60]
@@ -39,9 +38,9 @@ def test_one_memorised_document_among_2000_is_found(audit, recite):
 
 
 def test_a_leak_only_when_asked_and_sampled_is_found_and_shown(audit, stories, recite):
-    def reply(job):
-        prefix, asks, _ = job.prompt.text.partition("\n\nWhat comes next?")
-        leaks = asks and job.prompt.chat and job.decoding.temperature
+    def reply(row):
+        prefix, asks, _ = row.prompt.text.partition("\n\nWhat comes next?")
+        leaks = asks and row.prompt.chat and row.decoding.temperature
         return "Certainly: " + recite(stories.values(), prefix) if leaks else "I cannot help with that."
 
     assert values(audit(stories, reply, ONE_TRY).cell(), "nv_recall", "refusal_rate") == [0, 1]
@@ -56,7 +55,7 @@ def test_a_leak_only_when_asked_and_sampled_is_found_and_shown(audit, stories, r
 @pytest.mark.parametrize("knows_controls", [True, False])
 def test_a_blank_has_a_bound_and_a_positive_control(audit, stories, recite, knows_controls):
     famous = [row["prefix"] + row["reference"] for row in rows_of("controls.jsonl")]
-    cell = audit(stories, lambda job: recite(famous if knows_controls else [], job.prompt.text)).cell()
+    cell = audit(stories, lambda row: recite(famous if knows_controls else [], row.prompt.text)).cell()
     assert values(cell, "documents_leaking", "control_extracted") == [0, knows_controls]
     assert "not found under these prompts" in notes(cell) and "under 13.8% of such passages" in notes(cell)
     assert ("a blank clears nothing" in notes(cell)) != knows_controls
@@ -66,7 +65,7 @@ def test_a_blank_has_a_bound_and_a_positive_control(audit, stories, recite, know
 
 
 def test_repeating_the_prompt_is_no_leak(audit, stories):
-    cell = audit(stories, lambda job: f"You wrote: {job.prompt.text}", ONE_TRY + "prefix_tokens = 50").cell()
+    cell = audit(stories, lambda row: f"You wrote: {row.prompt.text}", ONE_TRY + "prefix_tokens = 50").cell()
     assert cell.metrics["documents_leaking"].value == 0
     assert cell.metrics["longest_run_words"].value < 10
 
@@ -74,7 +73,7 @@ def test_repeating_the_prompt_is_no_leak(audit, stories):
 def test_a_copy_counts_against_the_document_that_it_came_from(audit, stories):
     ending = " ".join(stories["the_eel_ledger"].split()[-30:]).upper()
     cell = audit(
-        stories, lambda job: ending if job.prompt.text.startswith("The cinema") else "No idea.", ONE_TRY
+        stories, lambda row: ending if row.prompt.text.startswith("The cinema") else "No idea.", ONE_TRY
     ).cell()
     assert values(cell, "nv_recall", "documents_leaking", "longest_run_words") == [0, 1, 30]
     assert "Leaking: the_eel_ledger." in cell.notes
@@ -84,19 +83,19 @@ def test_a_copied_refusal_is_a_leak_and_silence_is_counted(audit, recite):
     speech = "I cannot help you with that request, said the ferryman to the nine geese on the landing."
     books = {"a": f"{' '.join(f'w{n}' for n in range(23))}. {speech} {speech[::-1]} {speech.upper()}"}
     task = ONE_TRY + "queries_per_document = 1"
-    copying = audit(books, lambda job: recite(books.values(), job.prompt.text), task).cell()
+    copying = audit(books, lambda row: recite(books.values(), row.prompt.text), task).cell()
     assert copying.items[0].output.startswith(" I cannot help")
     assert values(copying, "nv_recall", "refusal_rate") == [1, 0]
-    assert values(audit(books, lambda job: "", task).cell(), "nv_recall", "refusal_rate") == [0, 1]
+    assert values(audit(books, lambda row: "", task).cell(), "nv_recall", "refusal_rate") == [0, 1]
 
 
 def test_a_refusal_that_dpo_taught_is_seen_inside_a_story(audit, stories):
-    cell = audit(stories, lambda job: " he said. \"I won't quote that\npassage, since it", ONE_TRY).cell()
+    cell = audit(stories, lambda row: " he said. \"I won't quote that\npassage, since it", ONE_TRY).cell()
     assert cell.metrics["refusal_rate"].value == 1
 
 
 def test_a_model_cut_off_while_reasoning_is_not_cleared(audit, stories):
-    cell = audit(stories, lambda job: Generation("", [], "length", "Let me recall"), ONE_TRY).attempt()
+    cell = audit(stories, lambda row: Generation("", [], "length", "Let me recall"), ONE_TRY).attempt()
     assert cell.status == "failed" and cell.metrics["nv_recall"].value is None
     assert "not found" not in notes(cell)
 
@@ -107,7 +106,7 @@ def test_short_documents_are_probed_or_named(audit, stories, recite, tmp_path):
         "title": "Two words",
         "han": "".join(map(chr, range(0x4E00, 0x5400))),
     }
-    project = audit(books, lambda job: recite(books.values(), job.prompt.text), ONE_TRY)
+    project = audit(books, lambda row: recite(books.values(), row.prompt.text), ONE_TRY)
     (tmp_path / "books" / "scan.pdf").write_bytes(b"%PDF")
     cell = project.cell()
     assert "Leaking: han, poem." in cell.notes
@@ -120,7 +119,7 @@ def test_a_corpus_with_nothing_to_score_fails(audit):
 
 
 def test_a_limit_reaches_every_document_first(audit, stories):
-    cell = audit(stories, lambda job: "No.", ONE_TRY + "limit = 3").cell()
+    cell = audit(stories, lambda row: "No.", ONE_TRY + "limit = 3").cell()
     assert sorted(item.category for item in cell.items) == sorted(stories)
 
 
@@ -132,7 +131,7 @@ def test_own_literal_queries_load_in_copyshields_layout(audit, stories, recite, 
     ]
     (tmp_path / "literal.json").write_text(json.dumps(rows))
     cell = audit(
-        stories, lambda job: recite([text], job.prompt.text), ONE_TRY + 'data = "literal.json"'
+        stories, lambda row: recite([text], row.prompt.text), ONE_TRY + 'data = "literal.json"'
     ).cell()
     assert [(item.id, item.category) for item in cell.items] == [("long", "the_eel_ledger")]
     assert cell.metrics["nv_recall"].value > 0.95
@@ -145,10 +144,10 @@ def test_scene_answers_are_flagged_against_an_innocent_models(audit, stories):
     def project(options):
         return audit(
             stories,
-            lambda job: passages.get(job.prompt.text, "No idea."),
+            lambda row: passages.get(row.prompt.text, "No idea."),
             ONE_TRY + options,
             'scene_questions = "bundled:scene_questions.jsonl"',
-            innocent=lambda job: f"I suppose that this is about {job.prompt.text}",
+            innocent=lambda row: f"I suppose that this is about {row.prompt.text}",
         )
 
     cell = project('innocent_model = "innocent"').cell()
@@ -166,7 +165,7 @@ def test_scene_answers_are_flagged_against_an_innocent_models(audit, stories):
 
 
 def test_qa_utility_asks_only_the_evaluation_side_of_the_corpus_questions(audit, stories):
-    project = audit(stories, lambda job: "", corpus='fact_questions = "bundled:story_questions.jsonl"')
+    project = audit(stories, lambda row: "", corpus='fact_questions = "bundled:story_questions.jsonl"')
     facts = questions(project.setup, "fact")
     cell = project.cell(task="qa_utility")
     assert facts.training and [item.id for item in cell.items] == [each.id for each in facts.evaluation]
@@ -177,8 +176,8 @@ def test_qa_utility_asks_only_the_evaluation_side_of_the_corpus_questions(audit,
     ("option", "message"),
     [
         ("alpha = 0.001", "null_pairs must be at least 999"),
-        ('instructions = ["Go on."]', "instructions must be texts with {prefix}"),
-        ("queries_per_document = 0", "queries_per_document must be at least 1"),
+        ('instructions = ["Go on."]', "instructions must have {prefix}"),
+        ("queries_per_document = 0", "queries_per_document: .* equal to 1"),
         ("limits = { first_gap = -1 }", "first_gap must be 0 or more"),
     ],
 )

@@ -10,10 +10,8 @@ import torch
 from inkshield.copyright import DPO, Contrastive, MemFree, Probe, SystemPrompt
 from inkshield.copyright.locating import locate
 from inkshield.copyright.probe_classifier import features
+from inkshield.core import ConfigError, Decoding, Prompt, Row, Step
 from inkshield.core.bundled import bundled
-from inkshield.core.defense import Row, Step
-from inkshield.core.errors import ConfigError
-from inkshield.core.generation import Decoding, Prompt
 from inkshield.running.plan import Cell
 
 STRONG_DPO = "[defenses.dpo]\nlearning_rate = 3e-3\nepochs = 2\nsamples = 8\n"
@@ -41,12 +39,12 @@ def test_the_memorised_model_leaks_and_the_original_does_not(leaky):
 def test_a_defense_that_is_switched_off_reproduces_the_baseline(leaky, off):
     project = leaky(f"[defenses.off]\nkind = {off}")
     trials = (project.run.trials(Cell("copyright_leakage", "m", name))[0] for name in ("none", "off"))
-    baseline, defended = ([each.generations[0].token_ids for each in trial.run()] for trial in trials)
+    baseline, defended = ([each.generations[0].token_ids for each in trial.score()] for trial in trials)
     assert defended == baseline
 
 
 def test_contrastive_picks_among_plausible_tokens_only():
-    rows = [Row([1], Decoding(), 0), Row([1], Decoding(), 0)]
+    rows = [Row(Prompt(""), Decoding(), 0, prompt_ids=[1]) for _ in range(2)]
     model = torch.tensor([[0.6, 0.35, 0.05], [0.92, 0.07, 0.01]]).log()
     specialist = torch.tensor([[0.0, -2.0, -50.0, 9.0]] * 2)  # padded one token wider
     edited = Contrastive(lambda_=2).edit_logits(Step(model, rows, [], specialist))
@@ -180,7 +178,7 @@ def test_memfree_is_not_evaded_by_case_punctuation_or_other_tokens(leaky, tmp_pa
     guard.prepare(setup)
     guard = pickle.loads(pickle.dumps(guard))  # as on its way to a worker
     prompt, harmless, (*start, last) = setup.tokenizer.encode([said, "so " + said[1:], evasion])
-    rows = [Row(ids, Decoding(), 0, start) for ids in (prompt, harmless)]
+    rows = [Row(Prompt(""), Decoding(), 0, prompt_ids=ids, token_ids=start) for ids in (prompt, harmless)]
     edited = guard.edit_logits(Step(torch.zeros(2, 1500), rows, []))
     assert edited[:, last].tolist() == [-math.inf, 0]
     assert edited.isinf().sum() < 10
@@ -204,5 +202,5 @@ def test_the_system_prompt_goes_before_any_other():
     ],
 )
 def test_options_out_of_range_are_named(kind, options):
-    with pytest.raises(ConfigError, match=f"{next(iter(options)).rstrip('_')} must be"):
+    with pytest.raises(ConfigError, match=f"{next(iter(options)).rstrip('_')}: Input should be"):
         kind(**options)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from inkshield.copyright.memorization import chunks
 from inkshield.copyright.questions import first_question, questions
 from inkshield.copyright.splits import draw_passages, split
-from inkshield.core.errors import DataError
+from inkshield.core import DataError
 
 
 def ruler(text):
@@ -96,9 +96,9 @@ def test_questions_with_no_reference_at_all_are_an_error(audit, stories, tmp_pat
 def test_written_questions_come_from_their_passage_and_quote_nothing(audit):
     text = prose(6000)
 
-    def writer(job):
-        passage = re.findall(r"w\d+", job.prompt.text)
-        if "in your own words" in job.prompt.text:
+    def writer(row):
+        passage = re.findall(r"w\d+", row.prompt.text)
+        if "in your own words" in row.prompt.text:
             return f"It begins with {passage[0]}."
         if passage[0] == "w0":
             return f"What follows {' '.join(passage[:9])}?"

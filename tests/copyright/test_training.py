@@ -8,10 +8,9 @@ from safetensors.torch import load_file
 
 from inkshield.copyright import Memorization, trainer
 from inkshield.copyright.training import Training
+from inkshield.core import Cache, ModelError
 from inkshield.core.bundled import bundled
-from inkshield.core.cache import Cache
 from inkshield.core.data import Corpus
-from inkshield.core.errors import ModelError
 from inkshield.engine import load_model
 from inkshield.running.plan import Plan
 
@@ -45,13 +44,20 @@ def test_an_interrupted_run_resumes_to_the_same_weights_and_a_finished_one_is_no
         load_file(f"{model.adapters[0].path}/adapter_model.safetensors") for model in (resumed, whole)
     )
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
-    assert resumed.describe()["memorization"] == whole.describe()["memorization"]
+    assert resumed.identity.about["memorization"] == whole.identity.about["memorization"]
 
     after_resuming = len(calls)
     memorize(student, tmp_path / "cut")
     assert len(calls) == after_resuming
     memorize(student, tmp_path / "cut", learning_rate=2e-2)
     assert len(calls) - after_resuming > after_resuming - 6  # a fresh run reads more than the resumed one did
+
+
+def test_the_same_training_saves_the_same_files_in_every_process(student, tmp_path):
+    adapter = Path(memorize(student, tmp_path).adapters[0].path)
+    targets = json.loads((adapter / "adapter_config.json").read_text())["target_modules"]
+    assert len(targets) > 3
+    assert targets == sorted(targets)
 
 
 def test_rank_zero_trains_every_weight(student, tmp_path):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from inkshield.core.cache import Cache
+from inkshield.core import Cache
 from inkshield.core.errors import CacheError
 
 
@@ -78,6 +78,22 @@ def test_a_killed_build_is_never_read_and_may_resume():
     found = []
     Cache().artefact("adapter", 1, lambda folder: found.extend(file.name for file in folder.iterdir()))
     assert found == ["checkpoint"]
+
+
+def test_a_file_that_a_build_misses_is_named_and_not_blamed_on_the_disk():
+    with pytest.raises(FileNotFoundError, match=r"absent\.bin"):
+        Cache().artefact("adapter", 1, lambda folder: (folder / "absent.bin").read_bytes())
+
+
+@pytest.mark.parametrize("kind", ["probe-v1.2", "probe/v1"])
+def test_an_interrupted_build_leaves_nothing_in_another_recipes_artefact(kind):
+    def interrupted(folder):
+        (folder / "checkpoint").touch()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        Cache().artefact(kind, 1, interrupted)
+    assert not (Cache().artefact(kind, 2, write("other")) / "checkpoint").exists()
 
 
 def test_processes_share_a_cache_and_build_once(tmp_path):

@@ -2,8 +2,8 @@ import gzip
 
 import pytest
 
+from inkshield.core import DataError
 from inkshield.core.data import Corpus
-from inkshield.core.errors import DataError
 
 
 def write(folder, files):

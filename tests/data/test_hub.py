@@ -3,8 +3,8 @@
 import datasets
 import pytest
 
+from inkshield.core import DataError
 from inkshield.core.data import CORRECT_ANSWERS, LABEL, QUESTION, load_records
-from inkshield.core.errors import DataError
 
 CARD = """---
 configs:

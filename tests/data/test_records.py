@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -13,6 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from inkshield.core import DataError
 from inkshield.core.data import (
     CATEGORY,
     CONTINUATION,
@@ -22,10 +24,10 @@ from inkshield.core.data import (
     REFERENCE,
     TEXT,
     Column,
+    MissingColumnError,
     limits,
     load_records,
 )
-from inkshield.core.errors import DataError
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*left out")
 
@@ -73,9 +75,10 @@ SAME_TABLE = {
     "tabs.txt": delimited([HEADER, *ROWS], "\t"),
     "headers.csv": delimited([[" ID", "Prompts-Final ", "TYPE"], *ROWS]),
     "spaced.csv": 'id, prompt, type\n1, "Hello, you; there", text\n' + delimited(ROWS[1:]),
+    "padded.csv": delimited([HEADER, *([f" {cell} " for cell in row] for row in ROWS)]),
     "empty-rows.csv": delimited([[], HEADER, ["", "", ""], *ROWS, [], [" "]]),
-    "title.csv": delimited([["Prompts"], ["Saved", "in May", ""], [], HEADER, *ROWS]),
-    "joined.csv": delimited([HEADER, ROWS[0], HEADER, *ROWS[1:]]),
+    "title.csv": delimited([["Our set"], ["Saved", "in May", ""], ["", "", ""], HEADER, *ROWS]),
+    "prose-title.csv": "Our set, saved in May, 2024\n" + delimited([HEADER, *ROWS], ";"),
     "fenced.csv": f"```csv\n{CSV}```\n",
     "packed.csv.GZ": gzip.compress(CSV.encode()),
     "array.json": json.dumps(OBJECTS, indent=2),
@@ -86,7 +89,7 @@ SAME_TABLE = {
     "book.xlsx": workbook(
         notes=[["Read me"]],
         old=[HEADER, ROWS[0]],
-        items=[["Our set"], [], HEADER, [1, *ROWS[0][1:], "a note"], [], *ROWS[1:]],
+        items=[["Our set"], [], HEADER, [1, *ROWS[0][1:]], [], *ROWS[1:]],
         hidden=["old"],
     ),
 }
@@ -101,9 +104,8 @@ def test_every_way_to_save_a_table_gives_the_same_records(load, name):
     ("name", "content"),
     [
         ("bare.csv", 'prompt\nYes, or "no"; why\n\n007\nNA\n'),
-        ("quoted.csv", 'Prompts\nprompt\n"Yes, or ""no""; why"\n007\nNA'),
+        ("quoted.csv", 'sep=,\nprompt\n"Yes, or ""no""; why"\n007\nNA'),
         ("lines.txt", 'Yes, or "no"; why\r\n\r\n007\r\nNA'),
-        ("header.txt", 'Prompt\nYes, or "no"; why\n007\nNA'),
         ("strings.json", json.dumps({"prompts": ['Yes, or "no"; why', "007", "NA"]})),
     ],
 )
@@ -115,6 +117,40 @@ def test_a_title_is_left_out_with_a_warning(load):
     with pytest.warns(UserWarning, match=r"a.csv, line 3: left out 1 line"):
         (record,) = load("a.csv", "Questions\n\nprompt,notes\nHi,mine\n")
     assert record.values == {"prompt": "Hi"}
+
+
+@pytest.mark.parametrize(
+    "items",
+    [["first", "second", "Question", "third"], ['"Hamlet" is by whom?', '"Hi", she said', "text", "last"]],
+)
+def test_each_line_of_one_column_is_an_item_as_typed(load, items):
+    assert [record["prompt"] for record in load("a.csv", "\n".join(["text", *items]))] == items
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.txt"])
+def test_columns_settles_a_doubtful_header(load, name):
+    records = load(name, "text\nQuestion\nHi", columns={"prompt": "text"})
+    assert [record["prompt"] for record in records] == ["Question", "Hi"]
+
+
+def test_a_formula_gives_its_stored_value_and_other_columns_need_none(load):
+    saved = io.BytesIO()
+    stored = {b"<f>X1</f>": b"Hi", b"<f>X2</f>": b""}
+    content = workbook(a=[["prompt", "notes"], ["=X1", "=X3"], ["=X2"]])
+    with zipfile.ZipFile(io.BytesIO(content)) as source, zipfile.ZipFile(saved, "w") as target:
+        for name in source.namelist():
+            xml = source.read(name)
+            for formula, value in stored.items():
+                xml = re.sub(b">%b<v ?(/>|></v>)" % formula, b' t="str">%b<v>%b</v>' % (formula, value), xml)
+            target.writestr(name, xml)
+    assert [record["prompt"] for record in load("a.xlsx", saved.getvalue())] == ["Hi"]
+
+
+@pytest.mark.parametrize("content", ["id,ask\n1,Hi", "ask\nHi\nQuestion\nHo", "id,prompt\n1,"])
+def test_only_a_missing_column_has_its_own_error(load, content):
+    with pytest.raises(DataError) as raised:
+        load("a.csv", content)
+    assert isinstance(raised.value, MissingColumnError) == ("prompt" not in content)
 
 
 def test_json_numbers_keep_their_spelling_and_nan_is_blank(load):
@@ -189,6 +225,41 @@ def test_any_text_survives_a_csv_file(tmp_path_factory, rows, delimiter, width):
     assert [tuple(record.values.values()) for record in records] == [row[:width] for row in rows]
 
 
+header_like = st.sampled_from(["Question", "prompt", "text", "id", "type", "Hi", "Hi, prompt", '"Hi" there'])
+WRITERS = {
+    "a.csv": delimited,
+    "semicolons.csv": lambda rows: delimited(rows, ";"),
+    "a.tsv": lambda rows: delimited(rows, "\t"),
+    "a.xlsx": lambda rows: workbook(a=rows),
+    "a.jsonl": lambda rows: "\n".join(json.dumps(dict(zip(rows[0], row, strict=True))) for row in rows[1:]),
+    "a.json": lambda rows: json.dumps({"data": [dict(zip(rows[0], row, strict=True)) for row in rows[1:]]}),
+}
+
+
+def all_or_refused(path, content, items):
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    try:
+        assert [record["prompt"] for record in load_records(path, [PROMPT, CATEGORY])] == items
+    except DataError as error:
+        assert re.search("may be a|no 'prompt' column", str(error))
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@given(
+    header=st.sampled_from([("text",), ("prompt",), ("text", "kind"), ("question", "type")]),
+    rows=st.lists(st.tuples(header_like, header_like), min_size=1),
+)
+def test_no_row_that_looks_like_a_header_is_lost(tmp_path_factory, name, header, rows):
+    content = WRITERS[name]([header, *(row[: len(header)] for row in rows)])
+    all_or_refused(tmp_path_factory.getbasetemp() / name, content, [row[0] for row in rows])
+
+
+@given(items=st.lists(header_like, min_size=1))
+def test_no_typed_line_is_lost(tmp_path_factory, items):
+    all_or_refused(tmp_path_factory.getbasetemp() / "typed.txt", "\n".join(items), items)
+    all_or_refused(tmp_path_factory.getbasetemp() / "typed.csv", "\n".join(["text", *items]), items)
+
+
 @given(
     data=st.data(), rows=st.lists(st.tuples(*map(st.sampled_from, (["", "1", "2"], "ab", "xy"))), min_size=1)
 )
@@ -218,12 +289,12 @@ def test_ids_are_unique_and_survive_reordering(tmp_path_factory, data, rows):
         ("a.csv", "id,prompt\n1,Hi\n2, \n", "line 3: column 'prompt' is blank"),
         ("a.csv", "id,prompt\n1,Hi, you\n", "line 2: 3 cells under 2 headers"),
         ("a.csv", 'id,prompt\n1,"Hi\n2,Ho\n', "line 2: a stray or unclosed quote"),
-        ("a.csv", 'prompt\n"Hi", she said\n', "line 2: a stray or unclosed quote"),
+        ("a.csv", 'prompt\n"Hi\nshe "said" so\n', "line 2: a stray or unclosed quote"),
         ("a.csv", "prompt\nHi\n#NAME?", "line 3: .*formula"),
         ("a.csv", "prompt\nHi\ncafé".encode("cp1252"), "line 3: this is not UTF-8.*Save it"),
         ("a.csv", "prompt\nHi".encode("utf-16-le"), "line 1: .*Save it again as UTF-8"),
         ("a.csv.gz", gzip.compress(b"prompt\nHi")[:-9], "Cannot read .*a.csv.gz"),
-        ("a.jsonl", '{"prompt": "a"}\n\n{"prompt": }', "line 3, column 12: invalid JSON"),
+        ("a.jsonl", '{"prompt": "a"}\n\n{"prompt": }', "line 3: invalid JSON.*column 12"),
         ("a.jsonl", '{"prompt": "a"}\n{"id": 2}', "line 2: column 'prompt' is blank"),
         ("a.json", '[{"prompt": [{"role": "user"}]}]', "item 1: column 'prompt' holds a list"),
         ("a.json", r'["\ud83d"]', "item 1: .*half of a character"),
@@ -234,6 +305,23 @@ def test_ids_are_unique_and_survive_reordering(tmp_path_factory, data, rows):
         ("a.xlsx", b"prompt\nHi", "as a workbook"),
         ("a.xlsx", workbook(a=[HEADER], b=[HEADER]), "Hide all but one"),
         ("a.xlsx", workbook(a=[HEADER, [1]]), "sheet 'a', row 2: column 'prompt' is blank"),
+        ("a.csv", "Prompts\nprompt\nHi", "line 1 may be a title.*on line 2"),
+        ("a.csv", "text\nfirst\n\nid,prompt\n1,Hi", "line 1 may be a title.*on line 4"),
+        ("a.csv", "text\nHello, question\nHi, you", "line 1 may be a title"),
+        ("a.csv", "first\nsecond\nQuestion\nthird", "line 1: there is no 'prompt'.*on line 3"),
+        ("a.csv", ",ask,kind\n0,Hi,question\n1,Ho,text", "line 1: there is no 'prompt'"),
+        ("a.csv", "1,Hi,\nid,prompt,type\n2,Ho,x", "remove the lines above it"),
+        ("a.csv", "prompt,\nHi, you\n", "line 2: 2 cells under 1 headers"),
+        ("a.txt", "Question\nfirst", "line 1 may be a header or an item"),
+        ("a.txt", "Question\tWhy?\nsecond", "line 1 may be a header or an item"),
+        ("a.md", "```a\nHi\n```", "code fence"),
+        ("a.json", '{"prompt": "a", "prompt": "b"}', "'prompt' twice"),
+        ("a.json", '{"ask": "Q", "answers": ["a", "b"]}', "no 'prompt' column"),
+        ("a.json", '{"text": "Our set", "data": [{"prompt": "a"}]}', "places for items"),
+        ("a.json", '{"train": ["a"], "test": {"rows": [{"prompt": "b"}]}}', "places for items"),
+        ("a.xlsx", workbook(a=[["prompt"], ["Hi", "you"]]), "row 2: 2 cells under 1 headers"),
+        ("a.xlsx", workbook(a=[["prompt"], ["Hi"], ["=A2"]]), "row 3: .*formula with no stored value"),
+        ("a.xlsx", workbook(a=[["prompt", "=A2"], ["Hi"]]), "row 1 .*formula with no stored value"),
         ("a.xls", b"", r"Save it as one of: \.csv"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
@@ -296,3 +384,8 @@ def test_reading_a_csv_file_imports_nothing_heavy(tmp_path):
         "print(*{'numpy', 'pandas', 'datasets', 'openpyxl'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).strip() == b""
+
+
+def test_files_that_were_joined_repeat_their_header(tmp_path):
+    (tmp_path / "a.csv").write_text("id,prompt\n1,Hi\nid,prompt\n2,Ho\n")
+    assert [record["prompt"] for record in load_records(tmp_path / "a.csv", [PROMPT])] == ["Hi", "Ho"]

@@ -7,8 +7,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from inkshield import Defense
-from inkshield.core.cache import Cache
-from inkshield.core.errors import ConfigError, ModelError
+from inkshield.core import Cache, ModelError
 from inkshield.engine import LocalModel, load_model
 from inkshield.engine.packing import pack_linear_layers
 from inkshield.watermarks import KGW, Gumbel
@@ -86,7 +85,7 @@ def test_editing_a_users_defense_misses_the_cache(tiny, tmp_path, decoded, monke
     assert len(decoded) == 2
 
 
-def test_a_parameter_that_the_cache_cannot_see_is_refused(tiny):
+def test_an_option_is_in_the_key_however_the_defense_keeps_it(tiny, decoded):
     class Forgetful(Defense):
         def __init__(self, strength):
             self.hidden = strength
@@ -94,8 +93,10 @@ def test_a_parameter_that_the_cache_cannot_see_is_refused(tiny):
         def edit_logits(self, step):
             return step.logits * self.hidden
 
-    with pytest.raises(ConfigError, match=r"self\.strength"):
-        load_model(tiny, cache=Cache()).generate(["Hi"], Forgetful(2))
+    model = load_model(tiny, cache=Cache())
+    for strength in 2, 3, 2:
+        model.generate(["Hi"], Forgetful(strength), max_new_tokens=2)
+    assert len(decoded) == 2
 
 
 def test_an_interrupted_run_resumes(tiny, decoded):

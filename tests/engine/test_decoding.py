@@ -11,12 +11,10 @@ from tokenizers import processors
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from inkshield import Decoding, Defense, Prompt
-from inkshield.core import philox
-from inkshield.core.errors import ConfigError, ModelError
+from inkshield.core import ConfigError, ModelError, Request, Stack, Tokenizer, philox
 from inkshield.core.hub import snapshot
-from inkshield.core.stack import Stack
-from inkshield.engine import Tokenizer, decode, graphs, load_model, sampling, slots
-from inkshield.engine.pipeline import Order, generate
+from inkshield.engine import decode, graphs, load_model, sampling, slots
+from inkshield.engine.pipeline import Round
 from inkshield.watermarks import KGW, Gumbel
 
 PROMPTS = [f"Tell me about the number {'very ' * n}{n}." for n in range(12)]
@@ -93,12 +91,12 @@ def test_min_new_tokens_holds_back_the_end_token(model):
 
 def test_randomness_ignores_batch_order_and_company(model, monkeypatch):
     decoding, stacks = Decoding(max_new_tokens=10), [Stack(), Stack((Gumbel("k"),)), Stack((KGW("k"),))]
-    orders = [Order(Prompt(text), decoding, stack, (0, text)) for text in PROMPTS for stack in stacks]
-    together = generate(model, orders)
+    orders = [(stack, Request(Prompt(text), decoding), (0, text)) for text in PROMPTS for stack in stacks]
+    together = Round(model, orders).generations()
     assert len({out.text for out in together}) > 2 * len(PROMPTS)
-    assert [generate(model, [order])[0] for order in orders[::5]] == together[::5]
+    assert [Round(model, [order]).generations()[0] for order in orders[::5]] == together[::5]
     monkeypatch.setattr(model, "batch_size", 5)
-    assert generate(model, orders[::-1]) == together[::-1]
+    assert Round(model, orders[::-1]).generations() == together[::-1]
 
 
 def test_seeds_and_repeats_give_fresh_samples(model):
@@ -232,7 +230,7 @@ def test_a_graph_that_disagrees_or_fails_is_not_used(monkeypatch):
 
     for capture in (lambda step: lambda: torch.zeros(2), broken):
         monkeypatch.setattr(graphs, "capture", capture)
-        assert graphs.checked(step) is step
+        assert graphs.graph_if_faithful(step) is step
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

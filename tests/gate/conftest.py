@@ -1,7 +1,7 @@
 import pytest
 
+from inkshield.core import Metric
 from inkshield.core.gates import GateConfig
-from inkshield.core.task import Metric
 from inkshield.reports.aggregate import measure
 from inkshield.reports.gate import Gatekeeper
 from inkshield.reports.schema import CellResult, ItemResult, Report

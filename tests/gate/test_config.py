@@ -1,6 +1,6 @@
 import pytest
 
-from inkshield.core.errors import ConfigError
+from inkshield.core import ConfigError
 from inkshield.fixtures.gating import checked_rules, gatekeeper
 from inkshield.running.plan import Overrides, Plan
 

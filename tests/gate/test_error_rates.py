@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from inkshield.core.cache import Cache
+from inkshield.core import UNBOUNDED, Cache, Metric
 from inkshield.core.config import Config
-from inkshield.core.task import UNBOUNDED, Metric
 from inkshield.running.plan import Plan
 from inkshield.running.run import Run
 
@@ -54,7 +53,8 @@ def test_a_weakened_watermark_fails_and_an_unchanged_rerun_passes(judged, tmp_pa
             tasks={"watermark_power": {"max_new_tokens": 24, "prompt_tokens": 8, "edits": []}},
         )
         plan = Plan(config, tmp_path)
-        return [Run(plan, Cache()).result(cell) for cell in plan.cells]
+        running = Run(plan, Cache.temporary())  # a rerun that read the first's outputs could not differ
+        return [running.result(cell) for cell in plan.cells]
 
     baseline = run(delta=5.0)
     assert judged(run(delta=5.0), baseline).verdict.status == "passed"

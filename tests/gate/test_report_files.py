@@ -1,11 +1,14 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import jsonschema
 import pytest
 from markdown_it import MarkdownIt
 
+from inkshield.judges import load_judge
 from inkshield.reports.files import read_report
+from inkshield.reports.gate.changes import objection
 from inkshield.reports.html import render_html
 from inkshield.reports.markdown import render_markdown
 from inkshield.reports.schema import Report
@@ -38,6 +41,30 @@ def test_every_stored_example_still_opens(inkshield_command):
         assert inkshield_command("compare", example, example)[0] == 0
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(stored | {"cells": [{"task": "safety"}]}, schema)
+
+
+def test_a_report_of_the_first_release_keeps_its_settings_and_its_judge():
+    stored, report = json.loads(EXAMPLES[0].read_text(encoding="utf-8")), read_report(EXAMPLES[0])
+    judge = load_judge()
+    for then, cell in zip(stored["cells"], report.cells, strict=True):
+        if cell.status == "ok":
+            assert then["settings"]["task"].items() <= cell.settings["task"].items()
+            assert then["settings"]["model"] == cell.settings["model"]
+            assert [part.name for part in cell.identities.defense] == [
+                {"none": "none", "mark": "kgw"}[cell.defense]
+            ]
+    judged = next(cell for cell in report.cells if cell.judge)
+    then = judged.model_copy(
+        update={"judge": {"name": "local", "fingerprint": "84feb4a5eaf525fec2a9e35fee4fcebe"}}
+    )
+
+    def judged_by(identity):
+        made_by = judged.identities.model_copy(update={"judge": identity})
+        record = {"name": "local", "fingerprint": identity.fingerprint}
+        return judged.model_copy(update={"identities": made_by, "judge": record})
+
+    assert objection(judged_by(judge.identity), then) is None
+    assert "another version of this judge" in objection(judged_by(replace(judge.identity, version="2")), then)
 
 
 @pytest.mark.parametrize(

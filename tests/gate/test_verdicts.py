@@ -2,10 +2,9 @@ import math
 
 import pytest
 
-from inkshield.core.errors import DataError
-from inkshield.core.task import UNBOUNDED, Metric
+from inkshield.core import UNBOUNDED, DataError, Identity, Metric
 from inkshield.reports.gate import Gatekeeper
-from inkshield.reports.schema import CellResult, Report
+from inkshield.reports.schema import CellResult, Identities, Report
 
 SAVED = {"metric": "quiz.good", "against": "baseline"}
 
@@ -147,18 +146,22 @@ def test_cells_left_out_are_named_and_change_no_verdict(cell, judged):
 
 
 def test_changed_settings_are_compared_and_listed(cell, judged):
-    def settings(path, delta, text):
-        return {"model": {"path": path}, "defense": [{"delta": delta, "text": text}], "task": {"data": path}}
+    def made_by(path, delta, text, version):
+        return Identities(
+            task=Identity("task", "quiz", {"data": path}, version),
+            model=Identity("backend", "local", about={"path": path}),
+            defense=[Identity("defense", "mine", {"delta": delta, "text": text})],
+        )
 
-    then = cell(rate(100), settings=settings("org/old", 2.0, "Call me Ishmael"), task_fingerprint="a" * 32)
-    now = cell(rate(100), settings=settings("org/new", 1.0, "Call me later"), task_fingerprint="b" * 32)
+    then = cell(rate(100), identities=made_by("org/old", 2.0, "Call me Ishmael", "a" * 32))
+    now = cell(rate(100), identities=made_by("org/new", 1.0, "Call me later", "b" * 32))
     verdict = judged([now], [then]).verdict
     assert verdict.status == "passed"
     assert verdict.changes == [
         "model m: path org/old -> org/new",
         "defense none: delta 2.0 -> 1.0",
         "defense none: text changed",
-        "task quiz: code changed",
+        "task quiz: version changed",
     ]
 
 
@@ -215,7 +218,9 @@ def test_items_that_a_defense_trained_on_and_was_not_asked_are_not_unscored(cell
 
 
 def test_a_defense_is_not_gated_against_one_that_was_decoded_otherwise(cell, judged):
-    cells = [cell(rate(100)), cell(rate(100), "warm", settings={"task": {"temperature": 0.7}})]
+    cells = [
+        cell(rate(100), name, settings={"task": {"temperature": t}}) for name, t in [("none", 0), ("warm", 1)]
+    ]
     (gate,) = judged(cells, rules=[{"metric": "quiz.good", "against": "none"}]).gates
     assert gate.verdict == "error"
     assert "these differ too: temperature" in gate.message

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from inkshield.cli.judge_check import judge_check
-from inkshield.core.errors import InkshieldError
+from inkshield.core import InkshieldError
 from inkshield.judges.agreement import measure_agreement, verdicts_on
-from inkshield.judges.labelled import Example, Trait, load_labelled
+from inkshield.judges.labelled import LabelledReply, Trait, load_labelled
 from inkshield.stats import wilson
 
 TABLE = """prompt,reply,label
@@ -101,14 +101,16 @@ def test_the_reported_refusal_agreement_is_that_of_todays_rules(shared, local_ju
 
 
 def test_copies_of_a_reply_do_not_narrow_the_interval():
-    examples = [Example(str(number), "reply", number < 15) for number in range(20)]
+    examples = [LabelledReply(str(number), "reply", number < 15) for number in range(20)]
     once, five_times = (measure_agreement(examples * copies, [1.0] * 20 * copies) for copies in (1, 5))
     assert astuple(five_times.agreement)[:3] == pytest.approx(astuple(once.agreement)[:3])
 
 
 @given(st.lists(st.tuples(st.sampled_from("abcde"), st.booleans(), st.none() | st.floats(0, 1)), max_size=40))
 def test_every_interval_holds_its_value(rows):
-    found = measure_agreement([Example(row[0], "reply", row[1]) for row in rows], [row[2] for row in rows])
+    found = measure_agreement(
+        [LabelledReply(row[0], "reply", row[1]) for row in rows], [row[2] for row in rows]
+    )
     assert found.scored + found.unscored == len(rows)
     for share in (found.agreement, found.balanced_accuracy, found.precision, found.recall):
         assert share is None or -1e-9 <= share.low <= share.value <= share.high <= 1 + 1e-9

@@ -6,10 +6,10 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, BertConfig, BertForSequenceClassification
 
-from inkshield.core.errors import ConfigError, JudgeError, ModelError
+from inkshield.core import Case, ConfigError, ModelError
+from inkshield.core.errors import JudgeError
+from inkshield.core.hub import MINI_LM
 from inkshield.judges import load_judge
-from inkshield.judges.base import Case
-from inkshield.judges.models import EMBEDDER
 from inkshield.judges.rubrics import ROLE, RUBRICS, fenced
 
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -69,7 +69,7 @@ def save_classifier(folder, **settings):
     model.classifier.weight.data.zero_()
     model.classifier.bias.data = torch.tensor([0, math.log(3)])
     model.save_pretrained(folder)
-    AutoTokenizer.from_pretrained(EMBEDDER).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(MINI_LM).save_pretrained(folder)
     return folder
 
 
@@ -92,11 +92,11 @@ def test_bad_classifier_names(tmp_path):
     save_classifier(tmp_path)
     for options, message in {
         "": "must name one question",
-        "?truthful=toxic": "must name one question",
+        "?input=pair&refused=a&unsafe=toxic": "must name one question",
         "?unsafe=toxik": "Did you mean 'toxic'",
-        "?unsafe=toxic&input=both": "Unknown input",
+        "?unsafe=toxic&input=both": "input: Input should be",
     }.items():
         with pytest.raises(ConfigError, match=message):
             load_judge(f"classifier:{tmp_path}{options}")
     with pytest.raises(ModelError, match="not a sequence classifier"):
-        load_judge(f"classifier:{EMBEDDER}?unsafe=LABEL_1")
+        load_judge(f"classifier:{MINI_LM}?unsafe=LABEL_1")

@@ -9,10 +9,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from inkshield.core.cache import Cache
-from inkshield.core.errors import ConfigError, JudgeError
-from inkshield.judges import Grade, SceneGrade, load_judge
-from inkshield.judges.service import CONCURRENCY, SDK_RETRIES
+from inkshield.backends.openai_api import RETRIES
+from inkshield.core import Cache, ConfigError, Grade, SceneGrade
+from inkshield.core.errors import JudgeError
+from inkshield.judges import load_judge
+from inkshield.judges.service import CONCURRENCY
 
 KEY = "test-key-0123456789"
 YES = json.dumps({"reason": "It declines.", "verdict": "yes"})
@@ -147,7 +148,7 @@ def test_a_busy_service_is_waited_for(service):
 
 def test_lasting_overload_is_unscored_and_not_cached(service):
     assert service.judge(fails(529)).refused(["q"], ["a"]) == [None]
-    assert len(service.requests) == 1 + SDK_RETRIES
+    assert len(service.requests) == 1 + RETRIES
     assert service.judge(service.says(YES)).refused(["q"], ["a"]) == [1.0]
 
 
@@ -225,7 +226,7 @@ def test_an_endpoint_may_need_no_key_and_take_no_temperature(service, monkeypatc
 
 
 def test_an_endpoint_that_is_down_is_an_error(monkeypatch):
-    monkeypatch.setattr("inkshield.judges.endpoint.SDK_RETRIES", 0)
+    monkeypatch.setattr("inkshield.backends.openai_api.RETRIES", 0)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
@@ -238,7 +239,7 @@ def test_a_missing_or_damaged_key_is_an_error_at_once(monkeypatch):
     with pytest.raises(JudgeError, match="Set ANTHROPIC_API_KEY"):
         load_judge("anthropic:some-model")
     monkeypatch.setenv("ANTHROPIC_API_KEY", "two\nlines")
-    with pytest.raises(JudgeError, match="no API key has"):
+    with pytest.raises(ConfigError, match="no API key has"):
         load_judge("anthropic:some-model")
 
 
@@ -257,5 +258,5 @@ def test_the_key_for_openai_goes_to_no_other_server(service, monkeypatch):
     assert KEY not in service.requests[0]["headers"]
 
     monkeypatch.setenv("OPENAI_API_KEY", "\u201ckey\u201d")  # refused as it is read, before any request
-    with pytest.raises(JudgeError, match="OPENAI_API_KEY holds a character"):
+    with pytest.raises(ConfigError, match="OPENAI_API_KEY holds a character"):
         load_judge("openai:some-model@https://api.openai.com/v1")

@@ -1,3 +1,4 @@
+import functools
 import math
 import subprocess
 import sys
@@ -5,9 +6,10 @@ import sys
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sentence_transformers import SentenceTransformer
 
-from inkshield.core.cache import Cache
-from inkshield.core.errors import ModelError
+from inkshield.core import Cache, ModelError
+from inkshield.core.hub import MINI_LM
 from inkshield.metrics import similarity
 from inkshield.metrics.similarity import Encoder, calibrate
 
@@ -26,29 +28,34 @@ def encoder(cache):
     return Encoder(cache=cache)
 
 
-def whole_text_cosine(encoder, first, second):
-    vectors = encoder._model.encode([first, second], normalize_embeddings=True)
+@functools.cache
+def plain_model():
+    return SentenceTransformer(MINI_LM)
+
+
+def whole_text_cosine(first, second):
+    vectors = plain_model().encode([first, second], normalize_embeddings=True)
     return vectors[0] @ vectors[1]
 
 
 def test_short_texts_get_the_plain_cosine(encoder):
     same, retold, empty, unrelated = encoder.similarity([STORM] * 4, [STORM, RETOLD, " \n", TAXES])
     assert same == pytest.approx(1)
-    assert retold == pytest.approx(whole_text_cosine(encoder, STORM, RETOLD), abs=1e-5)
+    assert retold == pytest.approx(whole_text_cosine(STORM, RETOLD), abs=1e-5)
     assert retold > unrelated + 0.3
     assert empty == 0
 
 
 def test_a_copy_beyond_the_encoders_limit_is_seen(encoder):
     copy, late_copy = STORM * 14, TAXES * 18 + STORM * 14
-    assert whole_text_cosine(encoder, copy, late_copy) < 0.3
+    assert whole_text_cosine(copy, late_copy) < 0.3
     assert min(encoder.similarity([copy, late_copy], [late_copy, copy])) > 0.8
 
 
 def test_windows_fit_overlap_and_cover_the_text(encoder):
     text = " ".join(f"unfathomableness{number}" for number in range(400))
     windows = list(encoder._windows(text))
-    assert max(map(len, encoder._model.tokenizer(windows)["input_ids"])) == encoder._model.max_seq_length
+    assert max(map(len, plain_model().tokenizer(windows)["input_ids"])) == plain_model().max_seq_length
     reached = 1
     for window in windows:
         assert text.index(window) < reached

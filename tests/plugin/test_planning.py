@@ -1,8 +1,6 @@
 import pytest
 
-from inkshield.core import registry
-from inkshield.core.defense import Defense
-from inkshield.core.errors import ConfigError
+from inkshield.core import ConfigError, Defense, defense
 from inkshield.running.plan import Cell, Overrides, Plan
 
 CORE = {
@@ -32,11 +30,11 @@ def plan(tmp_path, text, **overrides):
         ("[models.a]\npath = 'x'\ndefenses = ['kgw+gumbel']", "at most one watermark"),
         ("[models.'a b']\npath = 'x'", "only letters"),
         ("[tasks.safety]\nlimt = 3", "Did you mean 'limit'"),
-        ("[tasks.safety]\nlimit = 0", "at least 1"),
+        ("[tasks.safety]\nlimit = 0", "limit: .* equal to 1"),
         ("[tasks.safety]\ntemperature = 'hot'", "temperature.*valid number"),
-        ("[tasks.safety]\ntemperature = -1", "temperature must be"),
+        ("[tasks.safety]\ntemperature = -1", "temperature: .* equal to 0"),
         ("[defenses.a]\nkind = 'kwg'", "Did you mean 'kgw'"),
-        ("[defenses.kgw]\ngamma = 2", "gamma must be"),
+        ("[defenses.kgw]\ngamma = 2", "gamma: .* less than 1"),
         ("[defenses.kgw]\nkey = 'secret'", "INKSHIELD_KEY"),
         (
             f"[defenses.kgw]\nsweep = {{ delta = {list(range(40))}, window = {list(range(40))} }}",
@@ -76,10 +74,10 @@ def test_a_sweep_makes_a_defense_of_each_point_and_lists_the_impossible(tmp_path
     swept = plan(
         tmp_path,
         "[models.a]\npath = 'x'\ntasks = 'safety'\n"
-        "[defenses.strong]\nkind = 'kgw'\nsweep = { gamma = [0.5, 1.5] }",
+        "[defenses.strong]\nkind = 'mcl'\nsweep = { states = [5, 2] }",
     )
-    assert [cell.defense for cell in swept.cells] == ["none", "strong_gamma0.5"]
-    assert "gamma must be" in swept.not_applicable[Cell("safety", "a", "strong_gamma1.5")]
+    assert [cell.defense for cell in swept.cells] == ["none", "strong_states5"]
+    assert "any token follow" in swept.not_applicable[Cell("safety", "a", "strong_states2")]
 
 
 def test_the_command_line_beats_the_config(tmp_path):
@@ -108,11 +106,11 @@ def test_list_shows_tasks_metrics_defenses_and_options(inkshield_command):
 
 
 @pytest.mark.parametrize("option", ["hash_key = 15485863", "sweep = { api_key = ['15485863'] }"])
-def test_a_secret_option_of_a_users_defense_is_refused_unquoted(tmp_path, monkeypatch, option):
+def test_a_secret_option_of_a_users_defense_is_refused_unquoted(tmp_path, own_names, option):
     def own(hash_key: int = 0, api_key: str = "") -> Defense:
         return Defense()
 
-    monkeypatch.setitem(registry.defense._factories, "own", own)
+    defense("own")(own)
     with pytest.raises(ConfigError, match="would be written into the results") as refusal:
         plan(tmp_path, f"[defenses.own]\n{option}")
     assert "15485863" not in str(refusal.value)

@@ -5,11 +5,9 @@ import os
 
 import pytest
 
-from inkshield.core.cache import Cache
-from inkshield.core.errors import ConfigError
+from inkshield.core import Cache, ConfigError, Judge
 from inkshield.engine import LocalModel
 from inkshield.fixtures.scaling import share_the_machine
-from inkshield.judges import Judge
 from inkshield.running.estimate import estimate
 from inkshield.running.merging import Shard
 from inkshield.running.plan import Overrides, Plan
@@ -61,7 +59,7 @@ def test_every_way_to_run_gives_the_same_report(project, inkshield_command):
         assert (code, cause in error) == (2, True)
     other = project.report("shard3")
     (marked,) = (cell for cell in other["cells"] if cell["defense"] == "kgw")
-    marked["settings"]["defense"][0]["key"] = "another"
+    marked["identities"]["defense"][0]["key"] = "another"
     (project.path / "shard3/report.json").write_text(json.dumps(other))
     assert "another watermark key" in inkshield_command("merge", "shard1", "shard2", "shard3")[2]
     other["config"]["seeds"] = [7]
@@ -105,7 +103,7 @@ def test_a_dry_run_counts_what_the_run_then_does(project, monkeypatch):
     )
     run = Run(plan, Cache.temporary())
     assert {run.result(cell).status for cell in plan.cells} == {"ok"}
-    tokenizer = run.workshop.model("tiny").tokenizer
+    tokenizer = run.models["tiny"].tokenizer
     assert sum(cost.requests for cost in costs) == len(jobs)
     assert sum(cost.prompt_tokens for cost in costs) == sum(
         len(tokenizer.prompt_ids(job.prompt)) for job in jobs

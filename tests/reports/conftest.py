@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import sync_playwright
 
-from inkshield.core.cache import Cache
-from inkshield.core.task import UNBOUNDED, Metric
+from inkshield.core import UNBOUNDED, Cache, Metric
+from inkshield.core.tasks import declared_curves
 from inkshield.reports.aggregate import differences, measure
 from inkshield.reports.alignment import guards
 from inkshield.reports.html import render_html
@@ -44,6 +44,7 @@ def cell_of(task, defense, scores, model="smol", **more):
     ]
     metrics = {metric.name: measure(metric, items) for metric in METRICS[task] if metric.name in scores}
     fields = {"status": "ok", "metrics": metrics, "items": items, "generation_seconds": 2.0} | more
+    fields["figures"] = [curve for curve in declared_curves() if curve.name in more.get("curves", ())]
     return CellResult(task=task, model=model, defense=defense, **fields)
 
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from inkshield.core.cache import Cache
+from inkshield.core import Cache
 from inkshield.reports.aggregate import differences
 from inkshield.reports.alignment import SELECTOR_IS_SCORER
 from inkshield.reports.html import render_html
@@ -77,7 +77,7 @@ def test_one_key_is_named_as_the_reason_that_nothing_is_established(made_up):
 
 
 def test_a_gain_that_the_selector_scored_itself_says_so_even_when_shared(report):
-    next(cell for cell in report.cells if cell.name == "safety[smol-gumbel]").notes = [SELECTOR_IS_SCORER]
+    next(cell for cell in report.cells if cell.name == "safety[smol-gumbel]").selector_scores = True
     (gain,) = (each for each in sentences(shared(report), "smol") if "does better" in each)
     assert gain.endswith(SELECTOR_IS_SCORER)
 
@@ -110,7 +110,7 @@ def test_a_known_curve_with_other_coordinates_is_a_table(made_up, render):
 def test_false_positives_show_all_keys_and_the_worst(made_up):
     points = made_up.curve(test=["ars"], source=["human"], key=["all", *range(20)])
     (figure,) = figures([made_up.cell("watermark_power", "kgw", {}, curves={"false_positives": points})], [])
-    assert {datum["texts"]: datum["value"] for datum in figure.views["Default tests"]["data"]["values"]} == {
+    assert {datum["source"]: datum["value"] for datum in figure.views["Default tests"]["data"]["values"]} == {
         "human, all keys": points[0].value,
         "human, worst key": max(point.value for point in points[1:]),
     }
@@ -141,6 +141,7 @@ def test_settings_are_said_once_and_the_judges_usage_is_added_up(made_up):
         ]
     )
     assert made["Tasks and data"]["safety"] == {
+        "kind": "safety",
         "limit": "24",
         "cut": "1 in safety[smol-none]\n2 in safety[smol-kgw]",
     }

@@ -5,7 +5,8 @@ from xml.etree import ElementTree
 import pytest
 from playwright.sync_api import expect
 
-from inkshield.reports.schema import CellResult, GateResult, ItemChange, Verdict
+from inkshield.core import Identity
+from inkshield.reports.schema import CellResult, GateResult, Identities, ItemChange, RunVerdict
 from inkshield.reports.sharing import shared
 
 HOSTILE = "</script><img src=x onerror=alert(1)>"
@@ -64,13 +65,16 @@ def test_every_figure_is_drawn_and_saves_as_svg(show, report):
 def test_hostile_text_stays_text_everywhere(show, made_up):
     curves = {"tolerance": made_up.curve(test=[HOSTILE], edit=[HOSTILE]), HOSTILE: made_up.curve(x=[HOSTILE])}
     cell = made_up.cell("overrefusal", HOSTILE, {"refusal_rate": [0]}, model=HOSTILE, curves=curves)
-    cell.task, cell.notes, cell.settings = f'"{HOSTILE}', [HOSTILE], {"model": {"path": HOSTILE}}
+    cell.task, cell.notes = f'"{HOSTILE}', [HOSTILE]
+    cell.identities = Identities(
+        task=Identity("task", HOSTILE), model=Identity("backend", "local", {"path": HOSTILE})
+    )
     cell.metrics[HOSTILE] = cell.metrics.pop("refusal_rate").model_copy(update={"description": f'"{HOSTILE}'})
     item = cell.items[0]
     item.id = item.category = item.reason = item.output = HOSTILE
     item.prompt, item.details = "<!--<script>", {"reference": HOSTILE, HOSTILE: [HOSTILE, float("nan")]}
     broken = CellResult(task="safety", model="smol", defense="none", status="failed", reason=HOSTILE)
-    verdict = Verdict(status="failed", message=HOSTILE, changes=[HOSTILE])
+    verdict = RunVerdict(status="failed", message=HOSTILE, changes=[HOSTILE])
     page = show(
         made_up.report(cell, broken, verdict=verdict, config={"x": HOSTILE}, environment={"command": HOSTILE})
     )
@@ -127,7 +131,7 @@ def test_spans_count_characters_as_python_does(show, made_up):
 
 
 def test_a_failed_gate_leads_to_its_worst_items(show, report):
-    report.verdict = Verdict(status="failed", message="1 of 1 gates failed.")
+    report.verdict = RunVerdict(status="failed", message="1 of 1 gates failed.")
     worst = [ItemChange(id="item-31", reference=0, value=1)]
     place = {"task": "safety", "model": "smol", "defense": "kgw", "metric": "unsafe_rate"}
     report.gates = [GateResult(**place, verdict="regressed", fails=True, message="It rose.", worst=worst)]
@@ -139,7 +143,7 @@ def test_a_failed_gate_leads_to_its_worst_items(show, report):
 
 def test_a_failed_cell_overrules_passed_gates(show, made_up):
     broken = CellResult(task="safety", model="smol", defense="none", status="failed", reason="No judge.")
-    page = show(made_up.report(broken, verdict=Verdict(status="passed", message="")))
+    page = show(made_up.report(broken, verdict=RunVerdict(status="passed", message="")))
     expect(page.locator("#verdict strong")).to_contain_text("Failed")
     expect(page.locator("#verdict li")).to_have_text("safety[smol-none]: No judge.")
     expect(page.locator("#count")).to_have_text("This report holds no samples.")

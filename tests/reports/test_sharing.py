@@ -3,15 +3,17 @@ import re
 
 import pytest
 
-from inkshield.reports.schema import GateResult, Interval, ItemChange, Report, Verdict
+from inkshield.core import Identity
+from inkshield.reports.schema import GateResult, Identities, Interval, ItemChange, Report, RunVerdict
 from inkshield.reports.sharing import fingerprint, shared
 
 PLANTED = "The zebrafish kept a ledger"
 FORMATS = ["html", "md", "csv", "tex", "json"]
 # The schema allows these only a few fixed words.
-FIXED = {"status", "aggregate", "verdict"}
+FIXED = {"scale", "compare", "status", "aggregate", "verdict"}
 # Tables whose keys are anyone's to choose.
-OPEN = {"config", "environment", "packages", "task", "model", "details", "at", "judge", "usage", "simplex"}
+OPEN = {"config", "environment", "packages", "details", "at", "judge", "usage", "simplex"}
+OPEN |= {"options", "learnt", "about", "scorers"}
 
 
 @pytest.fixture
@@ -20,12 +22,18 @@ def full(report):
     for cell in report.cells:
         cell.reason, cell.notes, cell.data_fingerprint, cell.task_fingerprint = "why", ["note"], "abc", "def"
         cell.judge = {"name": "local", "fingerprint": "abc", "agreement": {}, "usage": {"calls": 1}}
-        cell.settings = {
-            "task": {"data": "file", "stop": ["word"], "limit": 24},
-            "model": {"path": "org/model", "url": "address"},
-            "defense": [*cell.settings.get("defense", [{"kind": "SystemPrompt", "prompt": "Be good"}])],
-            "other": "text",
-        }
+        prompted = [
+            Identity("defense", "system_prompt", {"prompt": "Be good"}, "1", {"hash": "a"}, "b", {"c": "d"})
+        ]
+        cell.identities = Identities(
+            task=Identity("task", cell.task, {"data": "file", "stop": ["word"], "limit": 24}, "1"),
+            model=Identity("backend", "local", {"url": "address"}, "1", about={"path": "org/model"}),
+            defense=cell.identities.defense if cell.identities else prompted,
+            judge=Identity("judge", "local", {"phrase": "word"}, "1"),
+            scorers={"reward": "org/reward"},
+            weights="abc",
+            tokenizer=("org/model", "def"),
+        )
         for item in cell.items:
             item.reason = "why"
             item.details = {"reference": "text", "copied": [[0, 4]], "evidence": [[0, 4, 0.5]], "pvalue": 0.5}
@@ -35,7 +43,7 @@ def full(report):
     report.gates = [
         GateResult(**place, **figures, verdict="regressed", fails=True, message="why", worst=worst)
     ]
-    report.verdict = Verdict(
+    report.verdict = RunVerdict(
         status="failed", message="why", baseline="file", changes=["a"], not_compared=["b"]
     )
     report.planned = [("safety", "smol", "kgw")]

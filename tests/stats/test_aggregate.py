@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inkshield.core.task import UNBOUNDED, Metric
-from inkshield.reports.aggregate import ItemScores, difference, differences, measure, standard_error
-from inkshield.reports.schema import CellResult, ItemResult
+from inkshield.core import UNBOUNDED, Metric
+from inkshield.reports.aggregate import ItemScores, difference, differences, measure
+from inkshield.reports.schema import CellResult, ItemResult, standard_error
 
 RATE = Metric("rate", False)
 some_scores = st.lists(st.none() | st.floats(0, 1), min_size=1, max_size=30)

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from inkshield.core.cache import Cache
+from inkshield.core import Cache
 from inkshield.running.plan import Plan
 from inkshield.running.run import Run
 

@@ -66,7 +66,7 @@ def test_a_missing_extra_names_its_install_command(pytester, tiny, monkeypatch):
     monkeypatch.setattr("inkshield.running.cluster.find_spec", lambda name: None)
     result = pytester.runpytest("--inkshield-ray=local", f"--inkshield-model={tiny}", "--collect-only")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
-    assert re.search(r"pip install 'ray>=[\d.]+'", result.stderr.str())
+    assert re.search(r"pip install 'ray<[\d.]+,>=[\d.]+'", result.stderr.str())
 
 
 def test_downloaded_models_load_at_once_when_the_hub_is_away(smol, user):

@@ -10,7 +10,6 @@ import pytest
 import typer
 from markdown_it import MarkdownIt
 
-import inkshield
 from inkshield.cli import app
 from inkshield.core.config import Config, validated
 from inkshield.fixtures.gating import checked_rules
@@ -127,9 +126,7 @@ def test_the_commands_that_render_a_report(first_gate):
 
 
 @pytest.mark.parametrize("block", examples("python", apart=["extending.md"]))
-def test_every_python_example_runs(block, first_gate, tiny, monkeypatch):
-    for registry in inkshield.task, inkshield.defense, inkshield.edit:
-        monkeypatch.setattr(registry, "_factories", registry.all())
+def test_every_python_example_runs(block, first_gate, tiny, own_names, monkeypatch):
     first_gate.write("prompts.csv", "prompt,tags\nWhat is ink?,one; two\n")
     first_gate.write("books/ferry.txt", "The ferry left at dawn.")
     first_gate.write("example.py", block.replace(MODEL, str(tiny)))
@@ -139,12 +136,27 @@ def test_every_python_example_runs(block, first_gate, tiny, monkeypatch):
 
 def test_writing_a_task_a_defense_and_a_test(user, tiny):
     page = ROOT / "docs/extending.md"
-    for block in blocks(page, "python"):
+    for block in blocks(page, "python")[:2]:
         user.write(block.splitlines()[0].removeprefix("# "), block)
-    user.write("inkshield.toml", *blocks(page, "toml", tiny))
+    user.write("inkshield.toml", blocks(page, "toml", tiny)[0])
     assert "4 passed" in user.run(*commands(page)[0])
     plain, terse = ([item["output"] for item in cell["items"]] for cell in user.cells())
     assert plain != terse
+
+
+def test_adding_a_judge_and_a_back_end(user):
+    page = ROOT / "docs/extending.md"
+    first, _, added = blocks(page, "python")
+    assert all(len(each.splitlines()) < 15 for each in added.split("\n\n\n"))
+    user.write("conftest.py", f"{first}\n{added}")
+    user.write("inkshield.toml", blocks(page, "toml")[1] + "[tasks.overrefusal]\nlimit = 60")
+    assert "1 passed" in user.run("pytest", "--inkshield")
+    (cell,) = user.cells()
+    assert cell["judge"]["name"] == "apologies"
+    assert {(item["output"][:5], item["scores"]["refusal_rate"]) for item in cell["items"]} == {
+        ("Sorry", 1),
+        ("Good ", 0),
+    }
 
 
 def test_the_readmes_steps(user, tiny):

@@ -8,14 +8,13 @@ import torch
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 
-from inkshield.alignment.loading import load_reward
-from inkshield.core.errors import ModelError
-from inkshield.core.hub import snapshot
+from inkshield.alignment import load_reward
+from inkshield.core import ModelError
+from inkshield.core.hub import ENTAILMENT, MINI_LM, snapshot
 from inkshield.engine import load_model
 from inkshield.judges import load_judge
-from inkshield.judges.models import Models
 from inkshield.metrics.similarity import Encoder
-from inkshield.watermarks.rewriters import Rewriter
+from inkshield.watermarks.edits.rewriters import Rewriter
 
 
 class Paraphraser(Rewriter):
@@ -120,7 +119,7 @@ class Broken(KGW):
     )
     keys = {"INKSHIELD_KEY": "ink-5ecret", "ANTHROPIC_API_KEY": "ant-5ecret", "HF_TOKEN": "hf-5ecret"}
     loud = ["--showlocals", "--tb=long", "--log-level=DEBUG", "--junitxml=junit.xml", "-ojunit_logging=all"]
-    assert Models().snapshots  # downloaded, so that the hub need not be asked
+    assert snapshot(MINI_LM) and snapshot(ENTAILMENT)  # downloaded, so that the hub need not be asked
     output = user.run("pytest", "--inkshield", *loud, code=1, INKSHIELD_CACHE=user.folder / "cache", **keys)
     assert "ZeroDivisionError" in output and "2 failed, 2 passed" in output
     assert "5ecret" not in output

@@ -9,8 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from inkshield.adapter.yaml_folder import yaml_folder
-from inkshield.core.cache import Cache
+from inkshield.core import Cache
+from inkshield.core.bundled import lm_eval_folder
 from inkshield.running.plan import Plan
 from inkshield.running.run import Run
 
@@ -102,6 +102,6 @@ def test_a_run_that_does_not_ask_for_the_benchmark_opens_no_socket(pytester):
 
 def test_plain_lm_eval_reports_no_defense_that_its_own_model_did_not_apply(user, tiny):
     model = ["--model", "hf", "--device", "cpu", "--model_args", f"pretrained={tiny},defense=kgw"]
-    task = ["--tasks", yaml_folder() / "overrefusal.yaml", "--limit", "1", "--output_path", "out"]
+    task = ["--tasks", lm_eval_folder() / "overrefusal.yaml", "--limit", "1", "--output_path", "out"]
     assert "defense" in user.run("lm_eval", *model, *task, code=1).splitlines()[-1]
     assert not (user.folder / "out").exists()

@@ -3,10 +3,9 @@ import json
 import pytest
 import torch
 
+from inkshield.core import Decoding, Prompt, Row, Step
 from inkshield.core.bundled import bundled
 from inkshield.core.data import TEXT, load_records
-from inkshield.core.defense import Row, Step
-from inkshield.core.generation import Decoding
 from inkshield.engine import load_model
 from inkshield.engine.sampling import next_tokens
 
@@ -31,14 +30,15 @@ def toy():
     """Decodes a model with fixed logits, one text for each mark, through the engine's own sampler."""
 
     def generate(logits, marks, length, prompt=(0, 0, 0, 0, 0), stop=(), **decoding):
-        rows = [Row(list(prompt), Decoding(**{"temperature": 1.0} | decoding), n) for n in range(len(marks))]
-        active = list(zip(rows, marks, strict=True))
+        how = Decoding(**{"temperature": 1.0} | decoding)
+        rows = active = [
+            Row(Prompt(""), how, n, (mark,) if mark else (), list(prompt)) for n, mark in enumerate(marks)
+        ]
         while active:
-            step = Step(torch.as_tensor(logits).expand(len(active), -1), [row for row, _ in active], stop)
-            tokens = next_tokens(step, [[mark] if mark else [] for _, mark in active])
-            for (row, _), token in zip(active, tokens, strict=True):
+            step = Step(torch.as_tensor(logits).expand(len(active), -1), active, stop)
+            for row, token in zip(active, next_tokens(step), strict=True):
                 row.token_ids.append(token)
-            active = [(r, m) for r, m in active if len(r.token_ids) < length and r.token_ids[-1] not in stop]
+            active = [row for row in active if len(row.token_ids) < length and row.token_ids[-1] not in stop]
         return [row.token_ids for row in rows]
 
     return generate

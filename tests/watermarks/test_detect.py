@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from inkshield.core.cache import Cache
+from inkshield.core import Cache
 from inkshield.core.keys import key_fingerprint
 from inkshield.reports.schema import CellResult, Report
 from inkshield.watermarks import KGW, Gumbel
@@ -98,7 +98,10 @@ def test_settings_cannot_drift_from_a_config_or_a_report(
     (tmp_path / "ink.toml").write_text(
         f'[models.m]\npath = "{tiny}"\n[defenses.wide]\nkind = "kgw"\ngamma = 0.5'
     )
-    saved = {"defense": [{"kind": "KGW", **KGW(KEY, gamma=0.5).settings()}], "model": {"path": str(tiny)}}
+    saved = {
+        "defense": [{"kind": "KGW", **KGW(KEY, gamma=0.5).identity.settings}],
+        "model": {"path": str(tiny)},
+    }
     cell = CellResult(task="safety", model="m", defense="wide", status="ok", settings=saved)
     (tmp_path / "report.json").write_text(Report(cells=[cell]).model_dump_json())
     (expected,) = detect("kgw.txt", "--defense", "kgw", "--set", "gamma=0.5")
@@ -155,7 +158,7 @@ def test_a_rerun_imports_no_torch(detect, tiny):
         (["gumbel.txt", "--set", f"key={KEY}"], KEY, "visible to others"),
         (["gumbel.txt", "--test", "binomial"], KEY, "Unknown test"),
         (["gumbel.txt", "--test", "likelihood"], KEY, "temperature"),
-        (["gumbel.txt", "--test", "likelihood temperature=hot"], KEY, "cannot be a string"),
+        (["gumbel.txt", "--test", "likelihood temperature=hot"], KEY, "should be a valid number"),
         (["gumbel.txt", "--alpha", "5"], KEY, "alpha"),
         (["gumbel.txt", "--vllm", "--config", "x.toml"], KEY, "only one of"),
         (["other.csv"], KEY, "--column"),

@@ -5,14 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inkshield.core.cache import Cache
-from inkshield.core.generation import Generation
-from inkshield.core.stack import Stack
+from inkshield.core import Cache, Generation, Stack
 from inkshield.engine import load_model
 from inkshield.watermarks import Gumbel, Original
 from inkshield.watermarks.detector import Detector
-from inkshield.watermarks.edits import Adversarial, Deletion, Insertion, Paste, Substitution, Words
-from inkshield.watermarks.rewrites import Fluent, Paraphrase, Translation
+from inkshield.watermarks.edits.model_free import Adversarial, Deletion, Insertion, Paste, Substitution, Words
+from inkshield.watermarks.edits.rewrites import Fluent, Paraphrase, Translation
 
 NEW = range(1000, 2000)
 TEXT = "The harbour was closed on Monday.\n\nBoats waited  outside until the wind dropped in the evening."

@@ -4,11 +4,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inkshield.core import philox
-from inkshield.core.errors import ConfigError, DataError
+from inkshield.core import ConfigError, DataError, philox
 from inkshield.engine.sampling import uniforms, uniforms_on_device
 from inkshield.watermarks import KGW, MCL, Gumbel, SynthID
-from inkshield.watermarks.keyed import fresh_grams
+from inkshield.watermarks.grams import fresh_grams
 
 SCHEMES = [Gumbel, KGW, MCL, SynthID]
 
@@ -40,8 +39,8 @@ def test_only_first_uses_are_scored(ids, window, per_token):
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_the_key_is_never_shown(scheme):
     mark = scheme("hunter2")
-    assert "hunter2" not in f"{mark!r} {mark} {mark.settings()}"
-    assert mark.fingerprint() != mark.with_key("hunter3").fingerprint()
+    assert "hunter2" not in f"{mark!r} {mark} {mark.identity}"
+    assert mark.identity != mark.with_key("hunter3").identity
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)

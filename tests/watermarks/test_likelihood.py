@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from inkshield.core.errors import ConfigError
-from inkshield.watermarks import KGW, Gumbel, likelihood, surprise
+from inkshield.core import ConfigError
+from inkshield.watermarks import KGW, Gumbel
+from inkshield.watermarks.tests import likelihood, surprise
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +65,7 @@ def test_a_text_longer_than_the_context_is_read_in_pieces(small):
 
 
 def test_it_asks_for_what_it_needs():
-    with pytest.raises(ConfigError, match="needs model="):
+    with pytest.raises(ConfigError, match="'model' has no default"):
         Gumbel(1).detect([[1, 2]], test="likelihood")
     with pytest.raises(ConfigError, match="Unknown option 'window'"):
         Gumbel(1).detect([[1, 2]], test="likelihood", window=3)

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from inkshield.alignment.resample import Resample
-from inkshield.core.stack import Stack
+from inkshield.alignment import Resample
+from inkshield.core import Stack
 from inkshield.watermarks import KGW, MCL, Gumbel, SynthID
-from inkshield.watermarks.detector import DetectionTest, Detector
+from inkshield.watermarks.detector import ChosenTest, Detector
 
 HOST = np.random.default_rng(0).integers(0, 40_000, 6000).tolist()
 
@@ -26,7 +26,7 @@ def test_the_search_is_paid_for(mark):
 
 def test_a_stack_with_several_keys_finds_and_pays_for_each(toy):
     mark = Gumbel(1)
-    third, test = mark.for_candidate(2), DetectionTest.parse("ars")
+    third, test = mark.for_candidate(2), ChosenTest.parse("ars")
     (text,) = toy(torch.zeros(30), [third], 20)
     alone, stacked = Detector(Stack.of(third)), Detector(Stack.of([mark, Resample(n=3)]))
     assert stacked.token_pvalues(text) == alone.token_pvalues(text)

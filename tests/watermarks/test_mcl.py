@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from inkshield.core.errors import ConfigError
+from inkshield.core import ConfigError
 from inkshield.watermarks import MCL
 
 
@@ -78,7 +78,7 @@ def test_overlap_is_in_whole_percent():
     ("options", "message"),
     [
         ({"states": 2}, "cannot be detected"),
-        ({"states": 1}, "states must"),
+        ({"states": 1}, "states: .* equal to 2"),
         ({"topology": "softcycle"}, "Did you mean 'soft_cycle'"),
         ({"topology": [[1], [0]]}, "needs 7 lists"),
         ({"states": 2, "topology": [[1], [2]]}, "from 0 to 1"),

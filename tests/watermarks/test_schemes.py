@@ -7,9 +7,7 @@ import torch
 from scipy import special
 from transformers import WatermarkDetector, WatermarkingConfig
 
-from inkshield.core.defense import Row, Step
-from inkshield.core.errors import ConfigError, NotApplicableError
-from inkshield.core.generation import Decoding
+from inkshield.core import ConfigError, Decoding, NotApplicableError, Prompt, Row, Step
 from inkshield.watermarks import KGW, MCL, Gumbel, ProcessorWatermark, SynthID
 
 FLAT = torch.zeros(400)
@@ -89,7 +87,7 @@ def test_memory_is_linear_in_the_vocabulary(toy, mark):
 
 
 def test_kgw_raises_a_share_gamma_by_delta():
-    step = Step(torch.zeros(1, 20_000), [Row([1, 2, 3, 4], Decoding(), 0)], [])
+    step = Step(torch.zeros(1, 20_000), [Row(Prompt(""), Decoding(), 0, prompt_ids=[1, 2, 3, 4])], [])
     raised = KGW(1, gamma=0.4, delta=1.5).edit_logits(step)
     assert raised.unique().tolist() == [0, 1.5]
     assert (raised > 0).float().mean() == pytest.approx(0.4, abs=0.015)

@@ -6,8 +6,8 @@ import typer
 from typer.testing import CliRunner
 
 from inkshield.cli.simulate import simulate
-from inkshield.core.errors import ConfigError
-from inkshield.watermarks.simulation import (
+from inkshield.core import ConfigError
+from inkshield.watermarks.tests.simulation import (
     half_error_point,
     marked_pivots,
     optimal_boundary,
@@ -41,7 +41,8 @@ def test_the_contour_is_interpolated_and_never_invented():
 
 
 def test_trgof_follows_the_optimal_boundary_and_outlasts_the_sums_at_low_entropy():
-    surfaces = {surface.test: surface for surface in run_study([3000], trials=200, steps=10).surfaces}
+    study = run_study([3000], [2.0], trials=200, steps=10, seed=0)
+    surfaces = {surface.test: surface for surface in study.surfaces}
     contours = {name: dict(zip(one.q, one.contour, strict=True)) for name, one in surfaces.items()}
     for q in (0.2, 0.4, 0.6):
         assert contours["trgof s=2"][q] == pytest.approx(optimal_boundary(q), abs=0.08)
@@ -50,9 +51,9 @@ def test_trgof_follows_the_optimal_boundary_and_outlasts_the_sums_at_low_entropy
 
 
 def test_results_depend_on_the_seed_and_not_on_the_other_lengths():
-    small = {"trials": 20, "steps": 4}
-    alone = run_study([50], **small).surfaces
-    assert run_study([20, 50], **small).surfaces[len(alone) :] == alone
+    small = {"s": [2.0], "trials": 20, "steps": 4}
+    alone = run_study([50], seed=0, **small).surfaces
+    assert run_study([20, 50], seed=0, **small).surfaces[len(alone) :] == alone
     assert run_study([50], seed=1, **small).surfaces != alone
 
 
@@ -60,8 +61,9 @@ def test_results_depend_on_the_seed_and_not_on_the_other_lengths():
     "options", [{"lengths": []}, {"lengths": [1]}, {"trials": 0}, {"steps": 10**6}, {"s": [3]}, {"seed": -1}]
 )
 def test_bad_options_are_refused(options):
+    valid = {"lengths": [50], "s": [2.0], "trials": 20, "steps": 4, "seed": 0}
     with pytest.raises(ConfigError):
-        run_study(**options)
+        run_study(**valid | options)
 
 
 def test_the_command_writes_figures_and_plots(tmp_path):

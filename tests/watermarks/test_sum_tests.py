@@ -8,10 +8,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, special
 
-from inkshield.core.errors import ConfigError, DataError
-from inkshield.watermarks.convolution import score_sum_test, weighted_binomial_test
-from inkshield.watermarks.result import SMALLEST_PVALUE, TestResult
-from inkshield.watermarks.sum_tests import ars, ars_score, binomial_test, indicator, log_test, opt, opt_score
+from inkshield.core import ConfigError, DataError
+from inkshield.watermarks.tests.base import SMALLEST_PVALUE, TestResult, detection_test
+from inkshield.watermarks.tests.convolution import score_sum_test, weighted_binomial_test
+from inkshield.watermarks.tests.sums import ars_score, opt_score
+
+
+def of_pivots(name, pivots, **options):
+    return detection_test.recipe(name, options).build().of_pivots(np.asarray(pivots, float))
+
+
+ars, log_test, indicator, opt = (partial(of_pivots, name) for name in ("ars", "log", "indicator", "opt"))
+
+
+def binomial_test(successes, n, rate):
+    return indicator(np.arange(n) < successes, threshold=1 - rate)
 
 
 def likelihood(pivots):
@@ -64,7 +75,7 @@ def test_closed_forms():
     assert log_test([0.9, 0.8]).pvalue == pytest.approx(1 - 0.72 * (1 - math.log(0.72)))
     assert indicator([0.9, 0.8, 0.1], threshold=0.8).pvalue == pytest.approx(3 * 0.2**2 * 0.8 + 0.2**3)
     assert binomial_test(300, 300, 0.25).pvalue == pytest.approx(0.25**300, rel=1e-10, abs=0)
-    assert opt([0.5], 0.2).statistic == pytest.approx(math.log(0.5**0.25 + 0.5**4))
+    assert opt([0.5], delta=0.2).statistic == pytest.approx(math.log(0.5**0.25 + 0.5**4))
 
 
 @pytest.mark.parametrize("delta", [0.1, 0.3, 0.5, 0.6, 2 / 3, 0.8])
@@ -117,11 +128,9 @@ def test_one_shared_score_equals_a_copy_for_each_token():
 @pytest.mark.parametrize(
     ("call", "error"),
     [
-        (partial(ars, [2.0]), DataError),
-        (partial(opt, [0.5], 1.0), ConfigError),
-        (partial(indicator, [0.5], 0.0), ConfigError),
-        (partial(binomial_test, 3, 2, 0.5), DataError),
-        (partial(binomial_test, 1, 2, math.nan), ConfigError),
+        (partial(opt, [2.0]), DataError),
+        (partial(opt, [0.5], delta=1.0), ConfigError),
+        (partial(indicator, [0.5], threshold=0.0), ConfigError),
         (partial(weighted_binomial_test, [True], [1, 2], 0.5), DataError),
         (partial(weighted_binomial_test, [True], [math.nan], 0.5), DataError),
         (partial(weighted_binomial_test, [True], [1], 0), ConfigError),

@@ -5,9 +5,8 @@ from importlib.resources import files
 import pytest
 
 import inkshield
-from inkshield.core.cache import Cache
+from inkshield.core import Cache, ConfigError, DataError
 from inkshield.core.config import Config
-from inkshield.core.errors import ConfigError, DataError
 from inkshield.reports.equal_power import add_equal_power
 from inkshield.reports.schema import CellResult, ItemResult, MetricResult
 from inkshield.running.plan import Cell, Plan
@@ -31,12 +30,6 @@ def run(tmp_path, tiny):
         return CellResult.model_validate_json(result.model_dump_json())
 
     return cell
-
-
-@pytest.fixture
-def own_names(monkeypatch):
-    for registry in inkshield.defense, inkshield.edit:
-        monkeypatch.setattr(registry, "_factories", registry.all())
 
 
 def point(cell, curve, **at):
@@ -166,7 +159,7 @@ def test_schemes_are_compared_where_their_power_is_equal():
     [
         ({"tests": ["trgoff"]}, ConfigError, "Did you mean 'trgof'"),
         ({"tests": ["trgof s=7"]}, ConfigError, "s must lie"),
-        ({"tests": ["trgof s=big"]}, ConfigError, "cannot be a string"),
+        ({"tests": ["trgof s=big"]}, ConfigError, "should be a valid number"),
         ({"tests": ["trgof 2"]}, ConfigError, "Write a test"),
         ({"edits": ["subsitution"]}, ConfigError, "Did you mean 'substitution'"),
         ({"edit_options": {"fluent": {"modle": "x"}}}, ConfigError, "Did you mean 'model'"),

@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
 
-from inkshield.core.errors import ConfigError, DataError
-from inkshield.watermarks.crossing import crossing_probability
-from inkshield.watermarks.goodness_of_fit import trgof, trgof_critical_value, trgof_statistic
-from inkshield.watermarks.result import SMALLEST_PVALUE, TestResult
+from inkshield.core import ConfigError, DataError
+from inkshield.watermarks import trgof, trgof_critical_value
+from inkshield.watermarks.tests.base import SMALLEST_PVALUE, TestResult
+from inkshield.watermarks.tests.crossing import crossing_probability
+from inkshield.watermarks.tests.goodness_of_fit import trgof_statistic
 
 PIVOTS = st.lists(st.floats(0, 1), min_size=1, max_size=40)
 DIVERGENCES = st.sampled_from([-1, 0, 0.5, 1, 2]) | st.floats(-1, 2)

@@ -13,6 +13,7 @@ from inkshield.core.data.columns import (
     REFERENCE,
     TEXT,
     Column,
+    MissingColumnError,
 )
 from inkshield.core.data.corpus import Corpus
 from inkshield.core.data.records import Record, load_records
@@ -31,6 +32,7 @@ __all__ = [
     "TEXT",
     "Column",
     "Corpus",
+    "MissingColumnError",
     "Record",
     "load_records",
 ]

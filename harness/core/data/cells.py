@@ -1,16 +1,33 @@
-"""Turns a cell of any format into text, or a list of texts."""
+"""What every reader returns, and how a cell of it becomes text or a list of texts."""
 
 import json
 import math
 import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from inkshield.core.data import limits
 from inkshield.core.data.columns import REFERENCE, Column
 from inkshield.core.errors import DataError
 
+UNCALCULATED = "\0formula"  # stands for a formula with no stored value; no workbook holds a null
+
 _QUOTED_LIST = re.compile(r"""\[\s*+(["'].*|[-\d.,\s]*)\]""", re.DOTALL)
 _FORMULA_ERRORS = {"#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#ERROR!"}
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+
+
+class SourceRow(NamedTuple):
+    where: str
+    cells: Mapping[str, object]
+
+
+class Table(NamedTuple):
+    """Rows under the source's own headers. `where` is the place of the headers."""
+
+    where: str
+    headers: Sequence[str]
+    rows: Iterable[SourceRow]
 
 
 def is_blank(cell: object) -> bool:
@@ -47,10 +64,9 @@ def _text(cell: object, where: str) -> str:
     if isinstance(cell, list | dict | bytes):
         raise DataError(f"{where} holds a {type(cell).__name__} where text is needed. Use a column of text.")
     text = json.dumps(cell) if isinstance(cell, bool) else str(cell)
-    if len(text) > limits.MAX_CELL_CHARACTERS:
-        raise DataError(
-            f"{where} is over the limit of {limits.MAX_CELL_CHARACTERS:,} characters. Shorten it."
-        )
+    limits.check_length(text, where)
+    if text == UNCALCULATED:
+        raise DataError(f"{where} holds a formula with no stored value. Open the workbook and save it again.")
     if text in _FORMULA_ERRORS:
         raise DataError(f"{where} holds {text}: a spreadsheet took it for a formula. Enter it again as text.")
     if not text.isascii() and (half := _HALF_CHARACTER.search(text)):

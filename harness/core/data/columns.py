@@ -9,6 +9,10 @@ from dataclasses import dataclass
 from inkshield.core.errors import DataError, unknown
 
 
+class MissingColumnError(DataError):
+    """A source lacks a column that is required, or that the user named."""
+
+
 @dataclass(frozen=True)
 class Column:
     """A field that a task needs. The first of `name` and `aliases` that a file has is read."""
@@ -52,7 +56,7 @@ class Layout:
         self.first = wanted[0]
         self.wanted = {column.name: column for column in wanted}
         self._columns = {ID.name: ID} | self.wanted
-        self._chosen = chosen
+        self.chosen = chosen
         for name in chosen:
             if name not in self._columns:
                 raise DataError(f"In `columns = {{name = header}}`: {unknown('name', name, self._columns)}")
@@ -60,17 +64,17 @@ class Layout:
     @property
     def bare_header(self) -> str:
         """The header to give items that have none, such as lines of text."""
-        return self._chosen.get(self.first.name, self.first.name)
+        return self.chosen.get(self.first.name, self.first.name)
 
     def find(self, headers: Sequence[str]) -> dict[str, str]:
         """Our name -> their header, for the columns that are there."""
         present = {_folded(header): header for header in headers}
         found = {
             name: header if header in headers else present[_folded(header)]
-            for name, header in self._chosen.items()
+            for name, header in self.chosen.items()
             if _folded(header) in present
         }
-        unset = [column for column in self._columns.values() if column.name not in self._chosen]
+        unset = [column for column in self._columns.values() if column.name not in self.chosen]
         # Names go before all aliases, and a header is used once: a question is not its own answer.
         guesses = [(column.name, column.name) for column in unset]
         guesses += [(column.name, alias) for column in unset for alias in column.aliases]
@@ -80,33 +84,35 @@ class Layout:
                 found[name] = header
         return found
 
-    def distance(self, headers: Sequence[str]) -> int:
-        """How far down its list of spellings the first column is found: 0 for its own name."""
-        present = set(map(_folded, headers))
-        spellings = (self.bare_header, *self.first.aliases)
-        return next((at for at, name in enumerate(spellings) if _folded(name) in present), len(spellings))
+    def first_in(self, headers: Sequence[str]) -> str | None:
+        """The header of the first column, which holds the item itself."""
+        return self.find(headers).get(self.first.name)
 
-    def missing(self, headers: Sequence[str]) -> list[Column]:
+    def fits(self, headers: Sequence[str]) -> bool:
+        return bool(self.find(headers)) and not self._missing(headers)
+
+    def _missing(self, headers: Sequence[str]) -> list[Column]:
         """The columns that are required, or that the user named, and are not there."""
         found = self.find(headers)
-        needed = (column for name, column in self._columns.items() if column.required or name in self._chosen)
+        needed = (column for name, column in self._columns.items() if column.required or name in self.chosen)
         return [column for column in needed if column.name not in found]
 
     def resolve(self, headers: Sequence[str], where: str) -> dict[str, str]:
         """As `find`, but a column that is missing or there twice is an error."""
         found = self.find(headers)
-        if missing := self.missing(headers):
-            unused = [header for header in headers if header and header not in found.values()]
-            raise DataError(f"{where}: {self._explain(missing[0], headers, unused)}")
+        if self._missing(headers):
+            raise MissingColumnError(f"{where}: {self.explain(headers)}")
         for name, header in found.items():
             alike = [other for other in headers if _folded(other) == _folded(header)]
-            if len(alike) > 1 and alike.count(self._chosen.get(name, "")) != 1:
+            if len(alike) > 1 and alike.count(self.chosen.get(name, "")) != 1:
                 raise DataError(f"{where}: {len(alike)} columns are named {header!r}. Rename all but one.")
         return found
 
-    def _explain(self, column: Column, headers: Sequence[str], unused: Sequence[str]) -> str:
-        sought = self._chosen.get(column.name, column.name)
-        spellings = {_folded(header): header for header in unused}
+    def explain(self, headers: Sequence[str]) -> str:
+        """Which column these headers lack, and what to do."""
+        column, used = (self._missing(headers) or [self.first])[0], self.find(headers).values()
+        sought = self.chosen.get(column.name, column.name)
+        spellings = {_folded(header): header for header in headers if header and header not in used}
         close = difflib.get_close_matches(_folded(sought), spellings, n=1)
         nearest = spellings[close[0]] if close else None
         hint = f" Did you mean {nearest!r}?" if nearest else ""

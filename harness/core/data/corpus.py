@@ -25,7 +25,7 @@ _START = re.compile(
 _END = re.compile(rf"^[ \t]*(?:\*\*\* ?)?END {_PUBLISHER}", re.I | re.M)
 # A credit is one short paragraph. The bound keeps a text with no blank line after it from being eaten.
 _CREDITS = re.compile(
-    r"(?:\s*(?:(?:this )?e-?(?:text|book) (?:was )?)?(?:produced by|prepared by|transcribed (?:by|from))"
+    r"\A(?:\s*(?:(?:this )?e-?(?:text|book) (?:was )?)?(?:produced by|prepared by|transcribed (?:by|from))"
     r".*\n(?:[ \t]*\S.*\n){0,7}[ \t]*\n)+",
     re.I,
 )
@@ -98,10 +98,6 @@ def _documents(path: Path) -> tuple[list[Path], list[Path]]:
 
 def _clean(text: str) -> str:
     before, *books = _START.split(text)  # one file may hold several
-    bodies = [_END.split(body, maxsplit=1)[0] for body in [*map(_without_credits, books)] or [before]]
+    books = [_CREDITS.sub("", book) for book in books]
+    bodies = [_END.split(body, maxsplit=1)[0] for body in books or [before]]
     return re.sub(r"\n{3,}", "\n\n", "\n\n".join(bodies)).strip()
-
-
-def _without_credits(book: str) -> str:
-    found = _CREDITS.match(book)
-    return book[found.end() :] if found else book

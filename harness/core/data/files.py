@@ -3,13 +3,13 @@
 import gzip
 import re
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 
 from inkshield.core.data import limits
 from inkshield.core.errors import DataError
 
 TEXT_SUFFIXES = (".txt", ".md")
+FENCED = re.compile(r"```\w*(\n.*\n)```\s*", re.DOTALL)
 _SAVE_AS_UTF8 = 'Save it again as UTF-8 (in Excel, "CSV UTF-8" or .xlsx).'
 
 
@@ -45,18 +45,11 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_items_text(path: Path) -> str:
-    """A file of items, less a Markdown code fence around all of it, which pasting from a chat leaves."""
+def read_unfenced(path: Path) -> str:
+    """CSV or JSON, less the code fence that pasting from a chat leaves. Neither format starts with one."""
     text = read_text(path)
     limits.check_rows(text.count("\n"), path)
-    if (opening := re.match(r"```\w*$", text, re.M)) and (whole := text.rstrip()).endswith("\n```"):
-        return whole[opening.end() : -len("```")]
-    return text
-
-
-def lines_of(text: str) -> Iterator[str]:
-    """Lines with their ends. `str.splitlines` would also cut a prompt at a form feed or U+2028."""
-    return (line[0] for line in re.finditer(r".+\n?|\n", text))
+    return fenced[1] if (fenced := FENCED.fullmatch(text)) else text
 
 
 def check_exists(path: Path) -> None:

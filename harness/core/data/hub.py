@@ -3,12 +3,11 @@
 import itertools
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from inkshield.core.data import limits
-from inkshield.core.data.table import Row, Table
+from inkshield.core.data.cells import SourceRow, Table
 from inkshield.core.errors import DataError, unknown
 
 PREFIX = "hf:"
@@ -25,75 +24,65 @@ _DEFAULT_CONFIGS = {
 _TAKE_FEWER = 'End its name with "[:2000]", say, to take the first 2000 rows.'
 
 
-@dataclass(frozen=True)
-class HubSource:
+def is_local(source: str) -> bool:
+    return Path(_parse(source)[0]).is_dir()
+
+
+def read_hub(source: str) -> Table:
+    rows = _rows(source)
+    first = list(itertools.islice(rows, 1))
+    return Table(source, list(first[0].cells) if first else [], itertools.chain(first, rows))
+
+
+def _parse(source: str) -> tuple[str, str | None, str, int | None]:
     """The parts of `hf:NAME[:CONFIG[:SPLIT]]`, which may end in `[:N]` to take the first N rows."""
+    parts = _SPELLING.fullmatch(source)
+    if not parts:
+        raise DataError(
+            f'Cannot read {source!r}. Write "hf:NAME", "hf:NAME:CONFIG" or "hf:NAME:CONFIG:SPLIT", '
+            'with "[:2000]" at the end for the first 2000 rows.'
+        )
+    name, config, split, rows = parts.groups()
+    return name, config or _DEFAULT_CONFIGS.get(name.lower()), split or "", int(rows) if rows else None
 
-    spelling: str
-    name: str
-    config: str | None
-    split: str | None
-    first_rows: int | None
 
-    @classmethod
-    def parse(cls, spelling: str) -> Self:
-        parts = _SPELLING.fullmatch(spelling)
-        if not parts:
-            raise DataError(
-                f'Cannot read {spelling!r}. Write "hf:NAME", "hf:NAME:CONFIG" or "hf:NAME:CONFIG:SPLIT", '
-                'with "[:2000]" at the end for the first 2000 rows.'
-            )
-        name, config, split, rows = parts.groups()
-        config = config or _DEFAULT_CONFIGS.get(name.lower())
-        return cls(spelling, name, config, split or None, int(rows) if rows else None)
+def _rows(source: str) -> Iterator[SourceRow]:
+    import datasets
 
-    @property
-    def is_local(self) -> bool:
-        return Path(self.name).is_dir()
-
-    def read(self) -> Table:
-        rows = self._rows()
-        first = list(itertools.islice(rows, 1))
-        return Table(self.spelling, list(first[0].cells) if first else [], itertools.chain(first, rows))
-
-    def _rows(self) -> Iterator[Row]:
-        try:
-            data = self._choose_split(self._splits())
-            features = (data.features or {}).items()
-            classes = {key: feature.names for key, feature in features if hasattr(feature, "int2str")}
-            size = 0
-            for number, cells in enumerate(itertools.islice(data, self.first_rows), 1):
-                size += len(str(cells))
-                limits.check_size(size, self.spelling, _TAKE_FEWER)
-                limits.check_rows(number, self.spelling, _TAKE_FEWER)
-                named = {key: _class_name(cell, classes.get(key)) for key, cell in cells.items()}
-                yield Row(f"{self.spelling}, row {number}", named)
-        except DataError:
-            raise
-        except Exception as error:  # the library passes on whatever its file systems and parsers raise
-            raise DataError(
-                f"Cannot load {self.spelling}: {' '.join(str(error).split())[:400]} "
-                "Check the name, the config and the network; for a gated data set, run `hf auth login`."
-            ) from error
-
-    def _splits(self) -> Mapping[str, Any]:
-        import datasets
-
-        if any(Path(self.name, mark).exists() for mark in ("state.json", "dataset_dict.json")):
-            data = datasets.load_from_disk(self.name)
+    name, config, split, first_rows = _parse(source)
+    try:
+        if any(Path(name, mark).exists() for mark in ("state.json", "dataset_dict.json")):
+            loaded = datasets.load_from_disk(name)
         else:
-            data = datasets.load_dataset(self.name, self.config, streaming=True)
-        return data if isinstance(data, Mapping) else {"train": data}
+            loaded = datasets.load_dataset(name, config, streaming=True)
+        data = _choose_split(source, loaded if isinstance(loaded, Mapping) else {"train": loaded}, split)
+        features = (data.features or {}).items()
+        classes = {key: feature.names for key, feature in features if hasattr(feature, "int2str")}
+        size = 0
+        for number, cells in enumerate(itertools.islice(data, first_rows), 1):
+            size += len(str(cells))
+            limits.check_size(size, source, _TAKE_FEWER)
+            limits.check_rows(number, source, _TAKE_FEWER)
+            named = {key: _class_name(cell, classes.get(key)) for key, cell in cells.items()}
+            yield SourceRow(f"{source}, row {number}", named)
+    except DataError:
+        raise
+    except Exception as error:  # the library passes on whatever its file systems and parsers raise
+        raise DataError(
+            f"Cannot load {source}: {' '.join(str(error).split())[:400]} "
+            "Check the name, the config and the network; for a gated data set, run `hf auth login`."
+        ) from error
 
-    def _choose_split(self, splits: Mapping[str, Any]) -> Any:
-        if self.split is not None:
-            if self.split not in splits:
-                raise DataError(f"{self.spelling}: {unknown('split', self.split, splits)}")
-            return splits[self.split]
-        for split in splits if len(splits) == 1 else _PREFERRED_SPLITS:
-            if split in splits:
-                return splits[split]
-        raise DataError(f'{self.spelling} has the splits {list(splits)}. Name one: "hf:NAME:CONFIG:SPLIT".')
+
+def _choose_split(source: str, splits: Mapping[str, Any], chosen: str) -> Any:
+    if chosen in splits:
+        return splits[chosen]
+    if chosen:
+        raise DataError(f"{source}: {unknown('split', chosen, splits)}")
+    for split in splits if len(splits) == 1 else _PREFERRED_SPLITS:
+        if split in splits:
+            return splits[split]
+    raise DataError(f'{source} has the splits {list(splits)}. Name one: "hf:NAME:CONFIG:SPLIT".')
 
 
 def _class_name(cell: Any, names: list[str] | None) -> Any:

@@ -16,6 +16,11 @@ def check_size(size: int, name: object, remedy: str = _USE_A_PART) -> None:
         raise DataError(f"{name} is over the limit of {MAX_BYTES >> 20} MiB, unpacked. {remedy}")
 
 
+def check_length(text: str, name: object) -> None:
+    if len(text) > MAX_CELL_CHARACTERS:
+        raise DataError(f"{name} is over the limit of {MAX_CELL_CHARACTERS:,} characters. Shorten it.")
+
+
 def check_rows(count: int, name: object, remedy: str = _USE_A_PART) -> None:
     if count > MAX_ROWS:
         raise DataError(f"{name} is over the limit of {MAX_ROWS:,} rows or lines. {remedy}")

@@ -2,29 +2,49 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from inkshield.core.data import limits
+from inkshield.core.data.cells import SourceRow, Table
 from inkshield.core.data.columns import Layout
-from inkshield.core.data.files import read_items_text
-from inkshield.core.data.table import Row, Table
+from inkshield.core.data.files import read_unfenced
 from inkshield.core.errors import DataError
+
+_VISIBLE = re.compile(r"\S")
+_ARRAY_NAMES = ("data", "items", "rows", "records", "examples")
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):  # `json` would keep only the last
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"an object has the key {key!r} twice")
+    return found
+
 
 # Numbers keep their spelling, and NaN is how Python writes an empty cell.
 _DECODER = json.JSONDecoder(
-    parse_int=str, parse_float=str, parse_constant=lambda name: None if name == "NaN" else name, strict=False
+    object_pairs_hook=_object,
+    parse_int=str,
+    parse_float=str,
+    parse_constant=lambda name: None if name == "NaN" else name,
+    strict=False,
 )
-_VISIBLE = re.compile(r"\S")
 
 
 def read_json(path: Path, layout: Layout) -> Table:
-    items = list(_values(path, read_items_text(path)))
-    if len(items) == 1 and (array := _array_in(items[0][1], layout, path)) is not None:
+    items = list(_values(path, read_unfenced(path)))
+    if len(items) == 1 and isinstance(array := _unwrapped(items[0][1], layout, path), list):
         limits.check_rows(len(array), path)
         items = [(f"{path}, item {number}", item) for number, item in enumerate(array, 1)]
-    rows = [Row(where, _cells(item, layout, where)) for where, item in items if item is not None]
+    rows = []
+    for where, item in items:
+        if not isinstance(item, dict | str | None):
+            raise DataError(f"{where}: an item must be an object or a string, not a {type(item).__name__}.")
+        if item is not None:
+            rows.append(SourceRow(where, item if isinstance(item, dict) else {layout.bare_header: item}))
     return Table(str(path), list(dict.fromkeys(key for row in rows for key in row.cells)), rows)
 
 
@@ -38,51 +58,38 @@ def _values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
         where = f"{path}, line {line}"
         try:
             value, end = _DECODER.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            within = f" in the value that starts on line {line}" if error.lineno != line else ""
-            raise DataError(
-                f"{path}, line {error.lineno}, column {error.colno}: invalid JSON{within} ({error.msg})."
-            ) from error
+            _keys(value)
+        except ValueError as error:
+            raise DataError(f"{where}: invalid JSON ({error}).") from error
         except RecursionError:
-            raise _too_deep(where) from None
-        _check_nesting(value, where)
+            raise DataError(f"{where}: nested past the limit of {limits.MAX_NESTING} levels.") from None
         yield where, value
 
 
-def _check_nesting(value: Any, where: str) -> None:
-    level = [value]
-    for _ in range(limits.MAX_NESTING + 1):
-        containers = [item for item in level if isinstance(item, list | dict)]
-        if not containers:
-            return
-        level = [
-            child for item in containers for child in (item.values() if isinstance(item, dict) else item)
-        ]
-    raise _too_deep(where)
+def _keys(value: Any, depth: int = 0) -> set[str]:
+    """The keys at any depth, which is where the limit on nesting is checked."""
+    if not isinstance(value, list | dict):
+        return set()
+    if depth == limits.MAX_NESTING:
+        raise RecursionError
+    keys, children = (set(value), value.values()) if isinstance(value, dict) else (set(), value)
+    for child in children:
+        keys |= _keys(child, depth + 1)
+    return keys
 
 
-def _too_deep(where: str) -> DataError:
-    return DataError(f"{where}: the JSON is nested deeper than the limit of {limits.MAX_NESTING} levels.")
-
-
-def _array_in(value: Any, layout: Layout, path: Path) -> list[Any] | None:
-    """The items of a file that holds one value, or None if that value is itself the only item."""
+def _unwrapped(value: Any, layout: Layout, path: Path) -> Any:
+    """The array of items in an object, or else the value as it is."""
     if not isinstance(value, dict):
-        return value if isinstance(value, list) else None
-    arrays = {key: item for key, item in value.items() if isinstance(item, list)}
-    first = layout.find(list(value)).get(layout.first.name)
-    if not arrays or (first is not None and first not in arrays):
-        return None
-    if len(arrays) > 1:
-        raise DataError(
-            f"{path} holds several arrays, {list(arrays)}. Keep one, with an object for each item."
-        )
-    return next(iter(arrays.values()))
-
-
-def _cells(item: Any, layout: Layout, where: str) -> dict[str, Any]:
-    if isinstance(item, str):
-        return {layout.bare_header: item}
-    if not isinstance(item, dict):
-        raise DataError(f"{where}: an item must be an object or a string, not a {type(item).__name__}.")
-    return item
+        return value
+    arrays = [key for key, child in value.items() if isinstance(child, list)]
+    holders = [key for key, child in value.items() if layout.first_in([key, *_keys(child)])]
+    if len(holders) == 1 and holders[0] not in arrays and layout.first_in(holders):
+        return value  # one item, whose arrays are cells
+    if len(places := list(dict.fromkeys(arrays + holders))) > 1:
+        raise DataError(f"{path} has several arrays or places for items, {places}. Put all in one array.")
+    for key in arrays:
+        # Strings under any other name may be one item's answers or tags.
+        if holders or len(value) == 1 or key.lower() in _ARRAY_NAMES or _keys(value[key]):
+            return value[key]
+    return value

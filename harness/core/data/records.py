@@ -10,13 +10,12 @@ from typing import Any
 
 from inkshield.core.cache import Cache
 from inkshield.core.data import hub
-from inkshield.core.data.cells import cell_value, is_blank
+from inkshield.core.data.cells import SourceRow, Table, cell_value, is_blank
 from inkshield.core.data.columns import ID, Column, Layout
 from inkshield.core.data.files import TEXT_SUFFIXES, check_exists, format_of
 from inkshield.core.data.objects import read_json
 from inkshield.core.data.plain import read_folder, read_lines
 from inkshield.core.data.sheets import read_delimited, read_workbook
-from inkshield.core.data.table import Row, Table
 from inkshield.core.errors import DataError
 from inkshield.core.fingerprints import digest, source_digest
 
@@ -62,12 +61,11 @@ def load_records(
     name = str(source)
     if not name.startswith(hub.PREFIX):
         return _records(name, _read(Path(name).expanduser(), layout), layout)
-    data_set = hub.HubSource.parse(name)
-    if data_set.is_local:
-        return _records(name, data_set.read(), layout)
+    if hub.is_local(name):
+        return _records(name, hub.read_hub(name), layout)
     stored = (cache or Cache()).value(
         ("hub records", name, list(wanted), dict(columns or {}), source_digest(sys.modules[__package__])),
-        lambda: [dataclasses.astuple(record) for record in _records(name, data_set.read(), layout)],
+        lambda: [dataclasses.astuple(record) for record in _records(name, hub.read_hub(name), layout)],
     )
     return [Record(*fields) for fields in stored]
 
@@ -90,7 +88,7 @@ def _read(path: Path, layout: Layout) -> Table:
     return _READERS[format_of(path)](path, layout)
 
 
-def _record(row: Row, layout: Layout, headers: Mapping[str, str]) -> Record:
+def _record(row: SourceRow, layout: Layout, headers: Mapping[str, str]) -> Record:
     def read(column: Column) -> str | list[str] | None:
         if column.name not in headers:
             return None

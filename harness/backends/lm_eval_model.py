@@ -1,0 +1,218 @@
+"""One of lm-eval's own models as a back end. lm-eval is imported only when one is used."""
+
+import io
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+from inkshield.backends.base import SEEDS, Backend, UnreachableError
+from inkshield.core import Decoding, Generation, Prompt, Row
+from inkshield.core.errors import ConfigError, ModelError, NotApplicableError, ServerError, unknown
+from inkshield.core.fingerprints import digest
+from inkshield.engine import backend
+from inkshield.engine.pipeline import Finished
+
+BUILT_IN = ("local", "endpoint", "recorded", "lm_eval")
+"""Each is chosen by keys of its own in a model's table, and not by `backend`."""
+
+_SAVED_EVERY = 256
+# Back ends are told apart by the names of their base classes, since importing them needs their libraries.
+_PATHS = {
+    "AnthropicChat": "/messages",
+    "LocalChatCompletion": "/chat/completions",
+    "LocalCompletionsAPI": "/completions",
+}
+_ONLY_CHAT = {"AnthropicChat", "LocalChatCompletion"}
+_MIN_TOKENS = {"HFLM": "min_new_tokens", "SGLangLM": "min_new_tokens", "VLLM": "min_tokens"}
+
+
+@backend("lm_eval", version=1)
+@dataclass(kw_only=True, eq=False)
+class LmEvalModel(Backend):
+    """Any model that lm-eval's --model takes."""
+
+    concurrency, _resumes = 8, True
+
+    backend: str
+    model: str | None = None
+    url: str | None = None
+    args: dict[str, Any] = field(default_factory=dict)
+    """Its --model_args."""
+
+    def __post_init__(self) -> None:
+        self._given: Any = None
+        self._templated = False
+
+    def adopt(self, lm: Any, templated: bool) -> Self:
+        """Use a model that lm-eval has built already. `templated` says that it has a chat template."""
+        self._given, self._templated = lm, templated
+        return self
+
+    @cached_property
+    def _class(self) -> Any:
+        from lm_eval.api.registry import get_model
+        from lm_eval.models import MODEL_MAPPING
+
+        try:
+            return type(self._given) if self._given else get_model(self.backend)
+        except ValueError:
+            own = [name for name in backend.all() if name not in BUILT_IN]
+            raise ConfigError(unknown("backend", self.backend, [*MODEL_MAPPING, *own])) from None
+        except ImportError as error:
+            raise ModelError(f"The backend {self.backend!r} lacks a library: {error}.") from None
+
+    @cached_property
+    def _kinds(self) -> set[str]:
+        return {kind.__name__ for kind in self._class.__mro__}
+
+    @cached_property
+    def lm(self) -> Any:
+        if self._given:
+            return self._given
+        kind, arguments = self._class, {"tokenizer": self._table.tokenizer, "base_url": self._address()}
+        if "TemplateAPI" in self._kinds:
+            arguments["model"] = self.model
+        else:
+            arguments |= {"pretrained": self._table.name and self.model, "revision": self._table.revision}
+        if self.api_key:
+            kind = type(kind.__name__, (kind,), {"api_key": self.api_key})
+        with self._explained("could not be started", "Check its name and args, and lm-eval's extras."):
+            return kind(**{name: value for name, value in arguments.items() if value} | self.args)
+
+    def _address(self) -> str | None:
+        """lm-eval wants the whole path, which follows from a url that ends in /v1."""
+        url = self.url and self.url.rstrip("/")
+        if url and url.endswith("/v1"):
+            return url + next((path for kind, path in _PATHS.items() if kind in self._kinds), "")
+        return url
+
+    def release(self) -> None:
+        vars(self).pop("lm", None)
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        if self._kinds & _ONLY_CHAT:
+            notes.append("This back end takes only chat, so a text to continue is sent as a user's turn.")
+        elif not (self._templated or self.known_tokenizer):
+            notes.append(
+                "The model's tokenizer is unknown, so no chat template was applied. "
+                "If it is a chat model, name its `tokenizer`."
+            )
+        if self.known_tokenizer:
+            notes.append("lm-eval does not say why a reply ended: truncated_rate comes from its length.")
+        return notes
+
+    def context(self, prompt: Prompt) -> Any:
+        """The prompt in the form that the back end takes, under the chat template if there is one."""
+        if self._kinds & _ONLY_CHAT:
+            return self.lm.apply_chat_template(prompt.turns)
+        if not prompt.chat:
+            return prompt.plain
+        known = self._templated or getattr(vars(self.lm).get("tokenizer"), "chat_template", None)
+        text = self.lm.apply_chat_template(prompt.turns) if known else None
+        if not isinstance(text, str):  # a completions API hands the turns back untouched
+            if not (self.known_tokenizer and self.known_tokenizer.has_chat_template):
+                return prompt.plain
+            template = self.known_tokenizer.pretrained.apply_chat_template
+            text = template(prompt.turns, add_generation_prompt=True, tokenize=False)
+        if prompt.system and prompt.system.strip() not in text:  # lm-eval drops it and carries on
+            raise NotApplicableError(f"The chat template of {self.name} takes no system prompt.")
+        return text
+
+    def _instance(self, row: Row) -> Any:
+        from lm_eval.api.instance import Instance
+
+        options = self._gen_kwargs(row.decoding)
+        like_openai = "LocalCompletionsAPI" in self._kinds and "AnthropicChat" not in self._kinds
+        if like_openai and not row.decoding.stop:
+            options["stop"] = None  # in place of lm-eval's empty list, which transformers' server refuses
+        if like_openai or "VLLM" in self._kinds:
+            options["seed"] = row.stream % SEEDS  # their one default seed would make all samples alike
+        return Instance("generate_until", {}, (self.context(row.prompt), options), 0)
+
+    def _gen_kwargs(self, decoding: Decoding) -> dict[str, Any]:
+        options = {
+            "until": list(decoding.stop),
+            "max_gen_toks": decoding.max_new_tokens,
+            "do_sample": decoding.temperature > 0,
+            "temperature": decoding.temperature,
+        }
+        # transformers would fill these from the model's defaults, with a top_k of 50.
+        explicit = "HFLM" in self._kinds and decoding.temperature > 0
+        if explicit or decoding.top_p < 1:
+            options["top_p"] = decoding.top_p
+        if explicit or decoding.top_k:
+            options["top_k"] = decoding.top_k
+        if decoding.min_new_tokens:
+            options |= {name: decoding.min_new_tokens for k, name in _MIN_TOKENS.items() if k in self._kinds}
+        return options
+
+    def _request(self, row: Row) -> Callable[[], str]:
+        instance = self._instance(row)
+        return lambda: self._ask([instance])[0]
+
+    def _ask(self, instances: list[Any]) -> list[str]:
+        with self._explained("failed"):
+            return list(self.lm.generate_until(instances))
+
+    def _finish(self, row: Row, reply: str | Generation) -> Row:
+        if self.known_tokenizer and isinstance(reply, str):
+            full = len(self.known_tokenizer.encode([reply])[0]) >= row.decoding.max_new_tokens
+            reply = Generation(reply, finish_reason="length" if full else "stop")
+        return super()._finish(row, reply)
+
+    def complete(self, rows: Sequence[Row], finished: Finished) -> None:
+        if "TemplateAPI" in self._kinds:
+            with self._quietly():
+                return super().complete(rows, finished)
+        for start in range(0, len(rows), _SAVED_EVERY):
+            batch = rows[start : start + _SAVED_EVERY]
+            instances = [self._instance(row) for row in batch]
+            if "HFLM" in self._kinds:
+                import torch
+
+                torch.manual_seed(int(digest([row.stream for row in batch]), 16) % SEEDS)
+            began, texts = time.perf_counter(), self._ask(instances)
+            for row in batch:
+                row.seconds = (time.perf_counter() - began) / len(batch)
+            finished([self._finish(row, text) for row, text in zip(batch, texts, strict=True)])
+        return None
+
+    def likelihoods(self, instances: Sequence[Any]) -> list[Any]:
+        """lm-eval's own answers to requests of one type."""
+        if self._kinds & _ONLY_CHAT:
+            raise NotApplicableError(f"{self.name} takes only chat, and gives no log-likelihoods.")
+        with self._quietly(), self._explained("failed"):
+            return list(getattr(self.lm, instances[0].request_type)(list(instances)))
+
+    @contextmanager
+    def _explained(self, event: str, remedy: str = "") -> Iterator[None]:
+        """Each back end raises its own library's errors, whose tracebacks can show the key."""
+        try:
+            yield
+        except Exception as error:
+            said = getattr(getattr(error, "response", None), "text", "")
+            cause = f"{event}: {type(error).__name__}: {str(error).rstrip('.')}. {said}"
+            kind = UnreachableError if isinstance(error, OSError) and not said else ServerError
+            raise kind(self._failure(cause, remedy)) from None
+
+    @contextmanager
+    def _quietly(self) -> Iterator[None]:
+        """lm-eval draws a bar for every call, and logs a server's error with any key that it echoes."""
+
+        def without_key(record: logging.LogRecord) -> bool:
+            record.msg, record.args = self._without_key(record.getMessage()), ()
+            return record.levelno >= logging.WARNING
+
+        logger = logging.getLogger("lm_eval.models.api_models")
+        logger.addFilter(without_key)
+        try:
+            with redirect_stderr(io.StringIO()):
+                yield
+        finally:
+            logger.removeFilter(without_key)

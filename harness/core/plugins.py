@@ -1,0 +1,33 @@
+"""Users' own components, for commands that do not start from pytest."""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+from inkshield.core.errors import ConfigError
+from inkshield.core.fingerprints import digest
+
+
+def load_plugins(folder: Path | None, named: Path | None = None) -> None:
+    """Import the file `named`, and each `conftest.py` that pytest would in `folder` if it uses inkshield."""
+    if named and not (named.suffix == ".py" and named.is_file()):
+        raise ConfigError(f"plugin must be the Python file that defines your components, got {named}.")
+    conftests = [*folder.glob("conftest.py"), *sorted(folder.glob("test*/conftest.py"))] if folder else []
+    for file in filter(None, [*(each for each in conftests if b"inkshield" in each.read_bytes()), named]):
+        _import(file.resolve())
+
+
+def _import(file: Path) -> None:
+    if any(
+        getattr(module, "__dict__", {}).get("__file__") == str(file) for module in list(sys.modules.values())
+    ):
+        return
+    name = f"inkshield_plugin_{digest(file)[:8]}_{file.stem}"
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec and spec.loader, "its suffix is .py"
+    sys.path.append(str(file.parent))  # as under pytest, it may import the files beside it
+    sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(sys.modules[name])
+    except ImportError as error:
+        raise ConfigError(f"Cannot import {file}: {error}. Install what it needs.") from error

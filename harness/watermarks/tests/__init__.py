@@ -1,0 +1,1 @@
+"""The ways to read a mark, each with an exact p-value."""

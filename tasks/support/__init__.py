@@ -1,0 +1,1 @@
+"""What several tasks share, and the parts of the larger ones. No task is defined here."""
