@@ -6,7 +6,17 @@ from contextlib import contextmanager
 
 
 class InkshieldError(Exception):
-    """A fault in the input or the set-up. The message names the cause and the remedy."""
+    """A fault in the input or the set-up. The message names the cause and the remedy.
+
+    It reaches terminals and CI logs, so it quotes no prompt, no output, and no program that may have.
+    """
+
+    def __init__(self, message: str = "", *, detail: str = "", resumable: bool = False) -> None:
+        super().__init__(message)
+        self.detail = detail
+        """What a server, a judge or a template said. It is as private as the prompts and outputs."""
+        self.resumable = resumable
+        """The fault may pass by itself, as a time-out does, so that a rerun could finish the work."""
 
 
 class ConfigError(InkshieldError, ValueError):
@@ -22,7 +32,7 @@ class ModelError(InkshieldError):
 
 
 class ServerError(ModelError):
-    """A model that runs elsewhere gave no reply. The run on it is unfinished, and can be resumed."""
+    """A model that runs elsewhere gave no reply."""
 
 
 class JudgeError(InkshieldError):

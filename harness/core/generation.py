@@ -81,3 +81,5 @@ class Generation:
     """It is only the first of its pool, since the defense could make no choice."""
     end_known: bool = True
     """False if the back end does not say whether the token limit cut it off."""
+    made_at: float | None = field(default=None, compare=False)
+    """When a served model made it, in Unix time. None for local weights and recorded outputs."""
