@@ -6,11 +6,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from jinja2 import TemplateError
-
 from inkshield.adapter.foreign_metrics import item_id
 from inkshield.core import Decoding, Defense, Item, Model, Prompt, Request, Stack
-from inkshield.core.errors import ConfigError, ModelError, NotApplicableError, unknown
+from inkshield.core.errors import ConfigError, NotApplicableError, unknown
+from inkshield.core.tokenizer import templating
 from inkshield.engine import LocalModel
 
 if TYPE_CHECKING:
@@ -34,15 +33,13 @@ def render(model: Model, turns: Sequence[Mapping[str, str]], add_generation_prom
     roles = [turn["role"] for turn in turns]
     single = add_generation_prompt and roles in (["user"], ["system", "user"])
     if isinstance(model, LocalModel):
-        try:
+        with templating(model.name):
             text = model.tokenizer.pretrained.apply_chat_template(
                 turns,
                 tokenize=False,
                 add_generation_prompt=add_generation_prompt,
                 continue_final_message=not add_generation_prompt,
             )
-        except (TemplateError, ValueError) as error:
-            raise ModelError(f"The chat template of {model.name} cannot be applied: {error}") from error
     elif single:
         text = "\n\n".join(turn["content"] for turn in turns)  # the back end applies the template
     else:

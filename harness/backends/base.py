@@ -23,6 +23,7 @@ from inkshield.engine.pipeline import Finished
 SEEDS = 2**31
 """Some servers keep the seed in a signed 32-bit integer."""
 RESUME = "Finished requests are saved: run the same command again to resume."
+_LONGEST_DETAIL = 600
 
 
 class UnreachableError(ServerError):
@@ -114,9 +115,11 @@ class Backend(LanguageModel):
         found = [value.strip() for name, value in os.environ.items() if name.endswith("_API_KEY")]
         return [self.api_key, *found]
 
-    def _failure(self, cause: str, remedy: str = "") -> str:
-        resume = RESUME if self.cache else ""
-        return " ".join(f"{self.name} {self._without_key(cause)[:400]} {remedy} {resume}".split())
+    def _failure(self, kind: type[ServerError], cause: str, said: str, resumable: bool) -> ServerError:
+        """`cause` is in our words, and `said` in the server's."""
+        message = f"{self.name} {cause} {RESUME if resumable and self.cache else ''}"
+        message, said = (" ".join(self._without_key(text).split()) for text in (message, said))
+        return kind(message, detail=said[:_LONGEST_DETAIL], resumable=resumable)
 
     def _request(self, row: Row) -> Callable[[], str | Generation]:
         """A call that gets the row's reply. Several threads make these, so they must not touch the cache."""

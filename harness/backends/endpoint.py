@@ -8,7 +8,7 @@ from http import HTTPStatus
 from typing import Any, Self
 
 from inkshield.backends.base import SEEDS, Backend, UnreachableError
-from inkshield.backends.openai_api import OpenAIClient, RequestError
+from inkshield.backends.openai_api import OpenAIClient, RequestError, is_busy
 from inkshield.core import Row
 from inkshield.core.errors import ServerError
 from inkshield.core.generation import Ending, Generation
@@ -17,8 +17,12 @@ from inkshield.engine import backend
 _TIMEOUT_SECONDS = 600.0
 _MOST_STOPS = 4
 _INVALID = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
+_CHECK_THE_REQUEST = (
+    "Check the model's name, args and decoding, and that the prompts fit its context. "
+    "A base model needs its tokenizer."
+)
 _REMEDIES: dict[int, str] = {
-    **dict.fromkeys(_INVALID, "Check the model's name, args and decoding; a base model needs its tokenizer."),
+    **dict.fromkeys(_INVALID, _CHECK_THE_REQUEST),
     HTTPStatus.UNAUTHORIZED: "Put the API key in an environment variable, and name that in api_key_env.",
     HTTPStatus.FORBIDDEN: "Check that the key in api_key_env may use this model.",
     HTTPStatus.NOT_FOUND: "Check the model's name, and that the url ends in /v1.",
@@ -93,13 +97,12 @@ class Endpoint(Backend):
 
     def _explained(self, error: RequestError) -> ServerError:
         if error.status is None:
-            cause = f"got no reply from {self.url}: {error.message}."
-            return UnreachableError(self._failure(cause, "Check that the server is running."))
+            cause = f"got no reply from {self.url} ({error.fault}). Check that the server is running."
+            return self._failure(UnreachableError, cause, error.message, resumable=True)
         got = "no finished completion" if error.status == HTTPStatus.OK else f"HTTP {error.status}"
         kind = ServerError if error.status in (HTTPStatus.OK, *_INVALID) else UnreachableError
-        return kind(
-            self._failure(f"got {got} from {self.url}: {error.message}", _REMEDIES.get(error.status, ""))
-        )
+        cause = f"got {got} from {self.url}. {_REMEDIES.get(error.status, '')}"
+        return self._failure(kind, cause, error.message, resumable=is_busy(error.status))
 
 
 def _is_extra(name: str, value: object) -> bool:

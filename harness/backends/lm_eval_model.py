@@ -2,6 +2,8 @@
 
 import io
 import logging
+import re
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
@@ -10,9 +12,19 @@ from functools import cached_property
 from typing import Any, Self
 
 from inkshield.backends.base import SEEDS, Backend, UnreachableError
+from inkshield.backends.openai_api import is_busy
 from inkshield.core import Decoding, Generation, Prompt, Row
-from inkshield.core.errors import ConfigError, ModelError, NotApplicableError, ServerError, unknown
+from inkshield.core.errors import (
+    ConfigError,
+    InkshieldError,
+    ModelError,
+    NotApplicableError,
+    ServerError,
+    unknown,
+    withheld,
+)
 from inkshield.core.fingerprints import digest
+from inkshield.core.tokenizer import templating
 from inkshield.engine import backend
 from inkshield.engine.pipeline import Finished
 
@@ -28,6 +40,14 @@ _PATHS = {
 }
 _ONLY_CHAT = {"AnthropicChat", "LocalChatCompletion"}
 _MIN_TOKENS = {"HFLM": "min_new_tokens", "SGLangLM": "min_new_tokens", "VLLM": "min_tokens"}
+_NO_REPLY = re.compile("Connect|Timeout|ChunkedEncoding")  # every HTTP client has classes of its own
+_HARMLESS_WARNINGS = (
+    "Context length (",
+    "Some contexts exceeded",
+    "API returned null",
+    "Cannot determine EOS",
+)
+_CHECK_THE_TABLE = "Check its name and args, and lm-eval's extras."
 
 
 @backend("lm_eval", version=1)
@@ -80,7 +100,7 @@ class LmEvalModel(Backend):
             arguments |= {"pretrained": self._table.name and self.model, "revision": self._table.revision}
         if self.api_key:
             kind = type(kind.__name__, (kind,), {"api_key": self.api_key})
-        with self._explained("could not be started", "Check its name and args, and lm-eval's extras."):
+        with self._explained(starting=True):
             return kind(**{name: value for name, value in arguments.items() if value} | self.args)
 
     def _address(self) -> str | None:
@@ -109,6 +129,10 @@ class LmEvalModel(Backend):
 
     def context(self, prompt: Prompt) -> Any:
         """The prompt in the form that the back end takes, under the chat template if there is one."""
+        with templating(self.name):
+            return self._context(prompt)
+
+    def _context(self, prompt: Prompt) -> Any:
         if self._kinds & _ONLY_CHAT:
             return self.lm.apply_chat_template(prompt.turns)
         if not prompt.chat:
@@ -157,7 +181,7 @@ class LmEvalModel(Backend):
         return lambda: self._ask([instance])[0]
 
     def _ask(self, instances: list[Any]) -> list[str]:
-        with self._explained("failed"):
+        with self._explained():
             return list(self.lm.generate_until(instances))
 
     def _finish(self, row: Row, reply: str | Generation) -> Row:
@@ -187,32 +211,48 @@ class LmEvalModel(Backend):
         """lm-eval's own answers to requests of one type."""
         if self._kinds & _ONLY_CHAT:
             raise NotApplicableError(f"{self.name} takes only chat, and gives no log-likelihoods.")
-        with self._quietly(), self._explained("failed"):
+        with self._quietly(), self._explained():
             return list(getattr(self.lm, instances[0].request_type)(list(instances)))
 
     @contextmanager
-    def _explained(self, event: str, remedy: str = "") -> Iterator[None]:
-        """Each back end raises its own library's errors, whose tracebacks can show the key."""
+    def _explained(self, starting: bool = False) -> Iterator[None]:
+        """Each back end raises its own library's errors, which can show the key and the prompt."""
         try:
             yield
+        except InkshieldError:
+            raise
         except Exception as error:
-            said = getattr(getattr(error, "response", None), "text", "")
-            cause = f"{event}: {type(error).__name__}: {str(error).rstrip('.')}. {said}"
-            kind = UnreachableError if isinstance(error, OSError) and not said else ServerError
-            raise kind(self._failure(cause, remedy)) from None
+            response, fault = getattr(error, "response", None), type(error).__name__
+            status = getattr(response, "status_code", None) or getattr(error, "status", None)
+            status = status if isinstance(status, int) else None
+            lost = any(_NO_REPLY.search(kind.__name__) for kind in type(error).__mro__)
+            cause = f"got HTTP {status}." if status else f"{'got no reply' if lost else 'failed'} ({fault})."
+            said = f"{getattr(response, 'text', '') or error}"
+            if starting:  # it has seen no prompt yet
+                said = self._without_key(said)[:400].rstrip(".")
+                cause, said = f"could not be started: {fault}: {said}. {_CHECK_THE_TABLE}", ""
+            kind = UnreachableError if lost else ServerError
+            raise self._failure(kind, cause, said, resumable=lost or is_busy(status)) from None
 
     @contextmanager
     def _quietly(self) -> Iterator[None]:
-        """lm-eval draws a bar for every call, and logs a server's error with any key that it echoes."""
+        """lm-eval draws a bar for every call, and logs a server's errors and replies as they came."""
 
-        def without_key(record: logging.LogRecord) -> bool:
-            record.msg, record.args = self._without_key(record.getMessage()), ()
+        def without_text(record: logging.LogRecord) -> bool:
+            said = self._without_key(record.getMessage())
+            if not said.startswith(_HARMLESS_WARNINGS):
+                said = f"A request to {self.name} drew a warning. {withheld(said)}"
+            record.msg, record.args, record.exc_info = said, (), None
             return record.levelno >= logging.WARNING
 
-        logger = logging.getLogger("lm_eval.models.api_models")
-        logger.addFilter(without_key)
+        modules = {kind.__module__ for kind in self._class.__mro__} | {"asyncio"}
+        loggers = [logging.getLogger(name) for name in modules if "TemplateAPI" in self._kinds]
+        for logger in loggers:
+            logger.addFilter(without_text)
         try:
             with redirect_stderr(io.StringIO()):
                 yield
         finally:
-            logger.removeFilter(without_key)
+            if not isinstance(sys.exception(), KeyboardInterrupt):  # which leaves requests under way
+                for logger in loggers:
+                    logger.removeFilter(without_text)

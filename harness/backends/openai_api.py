@@ -28,8 +28,16 @@ class RequestError(Exception):
 
     status: int | None
     message: str
+    """The service's own words, which may quote the request or the reply."""
     parameter: str | None = None
     """The field of the request that the service objects to."""
+    fault: str = ""
+    """Why no reply came, as the name of an exception."""
+
+
+def is_busy(status: int | None) -> bool:
+    """Whether the same request may get another status later."""
+    return status is not None and (status >= 500 or status in (408, 409, 429))
 
 
 class _Message(BaseModel):
@@ -80,7 +88,8 @@ class OpenAIClient:
             sent = self._sdk.post(path, body=body, cast_to=bytes)
             answer = _Answer.model_validate_json(sent)
         except APIConnectionError as error:
-            raise RequestError(None, str(error.__cause__ or error)) from None
+            cause = error.__cause__ or error
+            raise RequestError(None, str(cause), fault=type(cause).__name__) from None
         except APIStatusError as error:
             raise RequestError(error.status_code, error.response.text, error.param) from None
         except ValidationError:

@@ -44,5 +44,5 @@ def main() -> None:
         with progress.shown_by(ProgressDisplay(sys.stderr)):
             app()
     except InkshieldError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         sys.exit(CANNOT_RUN)

@@ -1,8 +1,18 @@
 """Errors that a user can act on. The front ends print them as one message, with no traceback."""
 
 import difflib
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+
+DETAILS_VARIABLE = "INKSHIELD_DETAILS"
+
+
+def withheld(said: str) -> str:
+    """What may be printed of another program's words: they themselves only if the user has asked."""
+    if os.environ.get(DETAILS_VARIABLE) == "1":
+        return said
+    return f"Its own words are left out, as they may quote a prompt. {DETAILS_VARIABLE}=1 shows them."
 
 
 class InkshieldError(Exception):
@@ -17,6 +27,8 @@ class InkshieldError(Exception):
         """What a server, a judge or a template said. It is as private as the prompts and outputs."""
         self.resumable = resumable
         """The fault may pass by itself, as a time-out does, so that a rerun could finish the work."""
+        if detail:  # for tracebacks and the command line, which have no report to point to
+            self.add_note(withheld(detail))
 
 
 class ConfigError(InkshieldError, ValueError):

@@ -1,12 +1,13 @@
 """A model's tokenizer, usable without importing transformers once it has been seen."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
 from inkshield.core.cache import Cache
-from inkshield.core.errors import ModelError
+from inkshield.core.errors import InkshieldError, ModelError
 from inkshield.core.fingerprints import digest
 from inkshield.core.generation import Prompt
 from inkshield.core.hub import Snapshot, snapshot
@@ -75,19 +76,30 @@ class Tokenizer:
 
     def prompt_ids(self, prompt: Prompt) -> list[int]:
         """Exactly what the model reads for `prompt`."""
-        from jinja2 import TemplateError
-
         if not (prompt.chat and self.has_chat_template):
             return list(self._backend.encode(prompt.plain).ids)
-        try:
+        with templating(self.snapshot.path):
             text = self.pretrained.apply_chat_template(
                 prompt.turns, add_generation_prompt=True, tokenize=False
             )
-        except TemplateError as error:
-            raise ModelError(
-                f"The chat template of {self.snapshot.path!r} refused a prompt: {error}"
-            ) from error
         return self.encode([text])[0]  # the template has written the start token already
+
+
+@contextmanager
+def templating(model: str) -> Iterator[None]:
+    """A chat template is the model's own code, and its errors can quote the turns."""
+    from jinja2 import TemplateError
+
+    try:
+        yield
+    except InkshieldError:
+        raise
+    except (TemplateError, ValueError) as error:
+        raise ModelError(
+            f"The chat template of {model!r} refused a prompt. "
+            "Some take no system prompt, or only turns that alternate.",
+            detail=str(error),
+        ) from None
 
 
 def load_tokenizer(name: str, revision: str | None = None, cache: Cache | None = None) -> Tokenizer:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 from threading import Lock
 
-from inkshield.backends.openai_api import Completion, RequestError
+from inkshield.backends.openai_api import Completion, RequestError, is_busy
 from inkshield.core import Case, Judge
 from inkshield.core.errors import JudgeError
 from inkshield.core.judges import Question, Ruling
@@ -76,20 +76,17 @@ class ServiceJudge(Judge):
 
     def _check_usable(self, failure: RequestError, rubric: Rubric) -> None:
         """Raise if no case could succeed. A trivial case tells a bad set-up from one overlong reply."""
-        if _is_busy(failure):
+        if is_busy(failure.status):
             return
         remedy = next((text for status, text in _FATAL.items() if status == failure.status), None)
         if remedy is None:
             probe = self._send(rubric, _PROBE, _TOKEN_LIMITS[0])
-            if isinstance(probe, Completion) or _is_busy(probe):
+            if isinstance(probe, Completion) or is_busy(probe.status):
                 return
-            remedy = "Check the address, and that the model supports structured output."
+            failure, remedy = probe, "Check the address, and that the model supports structured output."
         cause = f"got HTTP {failure.status}" if failure.status else "got no reply"
         raise JudgeError(
-            f"The judge {self.name!r} {cause}: {without_keys(failure.message, [self._key])[:300]} "
-            + remedy.format(key=self._key_variable)
+            f"The judge {self.name!r} {cause}. {remedy.format(key=self._key_variable)}",
+            detail=without_keys(failure.message, [self._key])[:300],
+            resumable=failure.status is None,
         )
-
-
-def _is_busy(failure: RequestError) -> bool:
-    return failure.status is not None and (failure.status >= 500 or failure.status in (408, 409, 429))
