@@ -1,5 +1,6 @@
 import os
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,7 @@ def private_session(tmp_path_factory):
         patch.setenv("INKSHIELD_CACHE", str(tmp_path_factory.mktemp("cache")))
         for key in ("INKSHIELD_KEY", "ANTHROPIC_API_KEY", "OPENAI_API_KEY", "INKSHIELD_JUDGE_API_KEY"):
             patch.delenv(key, raising=False)
+        patch.delenv("INKSHIELD_DETAILS", raising=False)
         yield
 
 
@@ -101,3 +103,13 @@ def inkshield_command(monkeypatch, capsys):
         return stopped.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def later(monkeypatch):
+    """Moves the clock on by so many seconds."""
+
+    def move(seconds):
+        monkeypatch.setattr("time.time", lambda clock=time.time: clock() + seconds)
+
+    return move

@@ -23,6 +23,7 @@ from inkshield.engine.pipeline import Finished
 SEEDS = 2**31
 """Some servers keep the seed in a signed 32-bit integer."""
 RESUME = "Finished requests are saved: run the same command again to resume."
+_RESUMES_FOR_SECONDS = 12 * 3600
 _LONGEST_DETAIL = 600
 
 
@@ -37,6 +38,8 @@ class Backend(LanguageModel):
     """How many threads call `reply` at once, unless the model's table says."""
     _resumes: ClassVar[bool] = False
     """Whether to keep the outputs of an unfinished run, at the cost of one request to see who answers."""
+    _is_live: ClassVar[bool] = True
+    """Whether a reply is made when it is asked for."""
     _unreachable: UnreachableError | None = None
 
     def reply(self, prompt: Prompt, decoding: Decoding, seed: int) -> str | Generation:
@@ -93,7 +96,22 @@ class Backend(LanguageModel):
         row = Row(Prompt("Describe an imaginary animal."), Decoding(max_new_tokens=12, temperature=0), 0)
         self.complete([row], lambda _: None)
         assert row.generation
+        self._expire()
         return self._runs_ended(), row.generation.reasoning + row.generation.text
+
+    def _expire(self) -> None:
+        """The probe sees few changes of a server, so a run that never ends must not keep its outputs."""
+        key, now = f"{self._prefix}began", time.time()
+        began = self._shared_cache.get([key]).get(key)
+        if began is not None and abs(now - began) <= _RESUMES_FOR_SECONDS:
+            return
+        if began is not None:
+            self.discard_outputs()
+        self._shared_cache.put({key: now})
+
+    @property
+    def _prefix(self) -> str:
+        return f"{self._counter}/"
 
     def _runs_ended(self) -> int:
         return int(self._shared_cache.get([self._counter]).get(self._counter, 0))
@@ -103,7 +121,8 @@ class Backend(LanguageModel):
         return digest("runs ended", self.identity)
 
     def discard_outputs(self) -> None:
-        """No later run reuses the outputs so far."""
+        """Delete them. The count also keeps later runs from those that are still under way."""
+        self._shared_cache.drop(self._prefix)
         self._shared_cache.put({self._counter: self._runs_ended() + 1})
 
     def _without_key(self, text: str) -> str:
@@ -166,7 +185,8 @@ class Backend(LanguageModel):
             reply = replace(reply, finish_reason="stop", end_known=True)
         ids = self.known_tokenizer.encode([text])[0] if self.known_tokenizer else []
         reasoning = self._without_key(reply.reasoning) or reasoning
-        row.generation = replace(reply, text=text, token_ids=ids, reasoning=reasoning, seconds=row.seconds)
+        reply = replace(reply, seconds=row.seconds, made_at=time.time() if self._is_live else None)
+        row.generation = replace(reply, text=text, token_ids=ids, reasoning=reasoning)
         return row
 
 

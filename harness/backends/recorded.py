@@ -29,6 +29,7 @@ class Recorded(Backend):
     """A file of outputs made elsewhere, in which each prompt is looked up."""
 
     shares_batches = False  # each cell takes a prompt's outputs from the first on
+    _is_live = False
 
     outputs: str
     columns: Mapping[str, str] | None = None

@@ -30,7 +30,8 @@ def default_folder() -> Path:
 class Cache:
     """JSON values and folders of artefacts. Several processes may share one cache.
 
-    What is damaged is made again. A read-only cache is read, and new work lasts as long as the object.
+    What is damaged is made again, and so is a value that went unused for `KEPT_DAYS`. Artefacts stay.
+    A read-only cache is read, and new work lasts as long as the object.
     """
 
     def __init__(self, folder: Path | None = None) -> None:
@@ -65,6 +66,11 @@ class Cache:
         """Store JSON values, all or none of them."""
         if store := self._overlay or self._entries:
             store.put(values)
+
+    def drop(self, prefix: str) -> None:
+        """Delete the values whose keys start with `prefix`."""
+        if store := self._overlay or self._entries:
+            store.drop(prefix)
 
     def map(
         self, scope: object, inputs: Sequence[T], compute: Callable[[list[T]], Sequence[V]], chunk: int = 256

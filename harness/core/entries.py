@@ -1,12 +1,13 @@
-"""JSON values by key in SQLite, each with a checksum."""
+"""JSON values by key in SQLite, each with a checksum. Those that go unused are deleted."""
 
 import errno
 import json
 import sqlite3
+import time
 import weakref
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,9 @@ import filelock
 from inkshield.core.errors import CacheError
 
 FILE_NAME = "cache.sqlite"
+KEPT_DAYS = 60
 _WAIT_FOR_OTHER_WRITERS_SECONDS = 120
+_AMONG = "key IN (SELECT value FROM json_each(?))"
 
 
 @contextmanager
@@ -46,6 +49,29 @@ def _is_the_disks(error: OSError, folder: Path) -> bool:
     )
 
 
+@contextmanager
+def _housekeeping(database: sqlite3.Connection) -> Iterator[None]:
+    """A transaction that can wait for another day, since a cache on a full disk can still be read."""
+    with suppress(sqlite3.OperationalError), database:
+        yield
+
+
+def _today() -> int:
+    return int(time.time() // (24 * 3600))
+
+
+def _evict(database: sqlite3.Connection) -> None:
+    """Once a day. SQLite fills the pages that this frees before it lets the file grow."""
+    today = _today()
+    if database.execute("PRAGMA user_version").fetchone() != (today,):
+        database.execute("INSERT OR IGNORE INTO used SELECT key, ? FROM checked", [today])  # 0.1.0's
+        for table in ("checked", "used"):
+            database.execute(
+                f"DELETE FROM {table} WHERE key IN (SELECT key FROM used WHERE day < ?)", [today - KEPT_DAYS]
+            )
+        database.execute(f"PRAGMA user_version = {today}")
+
+
 class Entries:
     def __init__(self, folder: Path, read_only: bool = False) -> None:
         self._folder, self._read_only = folder, read_only
@@ -67,7 +93,11 @@ class Entries:
             database.executescript(
                 "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;"
                 "CREATE TABLE IF NOT EXISTS checked (key TEXT PRIMARY KEY, checksum INTEGER, value BLOB);"
+                # Apart, so that a new date rewrites no value, and so that 0.1.0 can use the same file.
+                "CREATE TABLE IF NOT EXISTS used (key TEXT PRIMARY KEY, day INTEGER) WITHOUT ROWID;"
             )
+            with _housekeeping(database):
+                _evict(database)
         return database
 
     def _open(self, uri: str) -> sqlite3.Connection:
@@ -78,21 +108,38 @@ class Entries:
 
     def get(self, keys: Iterable[str]) -> dict[str, Any]:
         """The values of those keys that have one. A damaged value counts as missing."""
+        wanted = json.dumps(list(keys))
         with explained(self._folder):
             rows = self._database.execute(
-                "SELECT key, checksum, CAST(value AS BLOB) FROM checked "
-                "WHERE key IN (SELECT value FROM json_each(?))",
-                [json.dumps(list(keys))],
+                f"SELECT key, checksum, CAST(value AS BLOB) FROM checked WHERE {_AMONG}", [wanted]
             )
-            return {
+            found = {
                 key.decode(): json.loads(text) for key, checksum, text in rows if zlib.crc32(text) == checksum
             }
+            if found and not self._read_only:
+                self._mark_used(wanted)
+            return found
+
+    def _mark_used(self, keys: str) -> None:
+        """Looks first, since even an update of no row waits for other writers."""
+        today, older = _today(), f"WHERE {_AMONG} AND day < ?"
+        if self._database.execute(f"SELECT 1 FROM used {older} LIMIT 1", [keys, today]).fetchall():
+            with _housekeeping(self._database):
+                self._database.execute(f"UPDATE used SET day = ? {older}", [today, keys, today])
 
     def put(self, values: Mapping[str, Any]) -> None:
         """Store all of the values or none."""
-        texts = {key: json.dumps(value).encode() for key, value in values.items()}
+        texts, today = {key: json.dumps(value).encode() for key, value in values.items()}, _today()
         with explained(self._folder), self._database as database:
             database.executemany(
                 "INSERT OR REPLACE INTO checked VALUES (?, ?, ?)",
                 [(key, zlib.crc32(text), text) for key, text in texts.items()],
             )
+            database.executemany("INSERT OR REPLACE INTO used VALUES (?, ?)", [(key, today) for key in texts])
+
+    def drop(self, prefix: str) -> None:
+        with explained(self._folder), self._database as database:
+            for table in ("checked", "used"):
+                database.execute(
+                    f"DELETE FROM {table} WHERE key BETWEEN ?1 AND ?1 || char(1114111)", [prefix]
+                )

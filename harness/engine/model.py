@@ -58,6 +58,11 @@ class LanguageModel(Component):
         """The model's part of a cache key."""
         return self.identity
 
+    @property
+    def _prefix(self) -> str:
+        """What the cache keys of its outputs start with, if they may have to be deleted together."""
+        return ""
+
     def fill(self, rows: Sequence[Row]) -> None:
         """Complete the rows that the cache lacks. Each is saved as it ends, so an interrupted run resumes."""
         keys = self._cache_keys(rows)
@@ -85,10 +90,11 @@ class LanguageModel(Component):
     def _cache_keys(self, rows: Sequence[Row]) -> dict[Row, str]:
         distinct = {id(part): part for row in rows for part in row.defenses}
         # With no cache a key only has to tell this call's rows apart.
-        scope = digest(self._scope()) if self.cache else None
+        prefix, scope = (self._prefix, digest(self._scope())) if self.cache else ("", None)
         prints = {at: part.identity.fingerprint if self.cache else at for at, part in distinct.items()}
         return {
-            row: digest(scope, row.prompt, row.decoding, row.stream, [prints[id(p)] for p in row.defenses])
+            row: prefix
+            + digest(scope, row.prompt, row.decoding, row.stream, [prints[id(p)] for p in row.defenses])
             for row in rows
         }
 

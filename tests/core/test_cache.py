@@ -3,11 +3,16 @@ import resource
 import sqlite3
 import subprocess
 import sys
+import time
+import zlib
+from contextlib import closing
 
 import pytest
 
 from inkshield.core import Cache
 from inkshield.core.errors import CacheError
+
+DAY = 24 * 3600
 
 
 class Doubler:
@@ -119,12 +124,13 @@ def test_a_full_disk_is_explained_and_keeps_finished_work():
     assert 0 < len(double.seen) < 100
 
 
-def test_a_read_only_cache_is_read_and_left_alone(monkeypatch):
+def test_a_read_only_cache_is_read_and_left_alone(monkeypatch, later):
     cache = Cache()
     cache.map("a", ["x"], Doubler())
     folder, old = cache.folder, cache.artefact("adapter", 1, write("old"))
     del cache
     before = {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+    later(100 * DAY)
     access = os.access  # permissions do not bind root
     monkeypatch.setattr(
         os,
@@ -136,6 +142,47 @@ def test_a_read_only_cache_is_read_and_left_alone(monkeypatch):
     double = Doubler()
     assert [cache.map("a", ["x", "y"], double) for _ in range(2)] == [["xx", "yy"]] * 2
     assert double.seen == ["y"]
+    cache.drop("")
     assert cache.artefact("adapter", 1, pytest.fail) == old
     assert (cache.artefact("adapter", 2, write("new")) / "weights").read_text() == "new"
     assert {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()} == before
+
+
+def test_what_goes_unused_for_sixty_days_is_deleted_but_for_artefacts(later):
+    Cache().put({"read": 1, "unread": 2})
+    adapter = Cache().artefact("adapter", 1, write("trained"))
+    later(59 * DAY)
+    assert Cache().get(["read"]) == {"read": 1}
+    later(3 * DAY)
+    assert Cache().get(["read", "unread"]) == {"read": 1}
+    later(62 * DAY)
+    assert Cache().get(["read"]) == {}
+    assert Cache().artefact("adapter", 1, pytest.fail) == adapter
+
+
+def test_reading_fresh_entries_waits_for_no_writer(monkeypatch):
+    monkeypatch.setattr("inkshield.core.entries._WAIT_FOR_OTHER_WRITERS_SECONDS", 20)
+    Cache().put({"a": 1})
+    with closing(sqlite3.connect(Cache().folder / "cache.sqlite")) as writer:
+        writer.execute("BEGIN IMMEDIATE")
+        began = time.monotonic()
+        assert Cache().get(["a"]) == {"a": 1}
+        assert time.monotonic() - began < 10
+
+
+def test_a_cache_of_the_first_release_is_read_and_ages(later):
+    with closing(sqlite3.connect(Cache().folder / "cache.sqlite")) as database, database:
+        database.execute("CREATE TABLE checked (key TEXT PRIMARY KEY, checksum INTEGER, value BLOB)")
+        database.executemany(
+            "INSERT INTO checked VALUES (?, ?, ?)", [(k, zlib.crc32(b"1"), b"1") for k in "ab"]
+        )
+    assert Cache().get(["a"]) == {"a": 1}
+    later(62 * DAY)
+    assert Cache().get(["a", "b"]) == {}
+
+
+def test_only_keys_with_the_prefix_are_dropped():
+    cache = Cache()
+    cache.put(values := dict.fromkeys(["m", "m/", "m/1", "m/f", "m0", "n/1"], 1))
+    cache.drop("m/")
+    assert sorted(cache.get(values)) == ["m", "m0", "n/1"]
