@@ -1,5 +1,6 @@
 import importlib
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -90,3 +91,36 @@ def test_the_commented_gates_work_once_switched_on(inkshield_command, tmp_path):
     head, first, rest = config.read_text().partition("# [[gates]]")
     config.write_text(head + re.sub("(?m)^# ", "", first + rest))
     assert len(checked_rules(Plan.load(None, tmp_path), narrowed=False)) == 2
+
+
+@pytest.fixture
+def job(inkshield_command, tmp_path):
+    inkshield_command("init", tmp_path)
+    return yaml.safe_load((tmp_path / WORKFLOW).read_text())["jobs"]["gate"]
+
+
+def test_a_fork_can_read_only_what_is_encrypted_or_holds_no_text(job):
+    kept = {path for step in job["steps"] for path in step.get("with", {}).get("path", "").split()}
+    assert kept == {"~/inkshield-cache.enc", "inkshield-out/shared.html", "inkshield-out/junit.xml"}
+    assert "INKSHIELD_KEY" not in str(job)
+    assert [step["name"] for step in job["steps"] if "secrets." in str(step)] == [
+        "Decrypt the cache",
+        "Encrypt the cache",
+    ]
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+@pytest.mark.parametrize("passphrase", ["right", "changed"])
+def test_the_workflows_cache_opens_only_with_its_secret(job, tmp_path, passphrase):
+    def run(name, passphrase):
+        (script,) = (step["run"] for step in job["steps"] if step.get("name") == name)
+        environment = os.environ | {"HOME": str(tmp_path), "PASSPHRASE": passphrase}
+        subprocess.run(["bash", "-eo", "pipefail", "-c", script], env=environment, check=True)
+
+    file = tmp_path / ".cache/inkshield/cache.sqlite"
+    file.parent.mkdir(parents=True)
+    file.write_text("an output")
+    run("Encrypt the cache", "right")
+    shutil.rmtree(file.parent)
+    run("Decrypt the cache", passphrase)
+    assert (file.exists() and file.read_text()) == (passphrase == "right" and "an output")

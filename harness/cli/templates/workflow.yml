@@ -5,7 +5,7 @@ name: inkshield
 on:
   pull_request:
   push:
-    branches: [main, master] # pull requests start from the caches that these runs leave
+    branches: [main, master] # pull requests start from the cache that these runs leave, if one is kept
   workflow_dispatch:
 
 permissions:
@@ -19,6 +19,11 @@ jobs:
   gate:
     runs-on: ubuntu-latest
     timeout-minutes: 60
+    env:
+      # A fork's pull request can read every cache, but gets no secret. Outputs and adapters can give away a
+      # protected corpus, and a model can be private. So models are not cached, and the rest only encrypted.
+      # To keep it between runs, set this secret to the output of: openssl rand -hex 32
+      KEEP_CACHE: ${{ secrets.INKSHIELD_CACHE_PASSPHRASE != '' }}
     steps:
       - uses: actions/checkout@v5
         with:
@@ -33,21 +38,24 @@ jobs:
         run: |
           INSTALL
 
-      - name: Restore the models
-        id: models
+      - name: Restore the cache
+        id: restore
+        if: ${{ env.KEEP_CACHE == 'true' }}
         uses: actions/cache/restore@v5
         with:
-          path: ~/.cache/huggingface/hub
-          key: inkshield-models-${{ hashFiles('inkshield.toml') }}
-          restore-keys: inkshield-models-
+          path: ~/inkshield-cache.enc
+          key: inkshield-encrypted-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: inkshield-encrypted-
 
-      # Outputs can quote a protected corpus, and a pull request from a fork can read this cache.
-      - name: Restore outputs and scores
-        uses: actions/cache/restore@v5
-        with:
-          path: ~/.cache/inkshield
-          key: inkshield-outputs-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: inkshield-outputs-
+      - name: Decrypt the cache
+        if: ${{ steps.restore.outputs.cache-matched-key != '' }}
+        shell: bash
+        env:
+          PASSPHRASE: ${{ secrets.INKSHIELD_CACHE_PASSPHRASE }}
+        run: |
+          mkdir -p -m 700 ~/.cache/inkshield
+          openssl enc -d -aes-256-cbc -pbkdf2 -pass env:PASSPHRASE -in ~/inkshield-cache.enc | tar -xzC ~/.cache/inkshield ||
+            { echo "::warning::The cache cannot be decrypted, so this run starts afresh."; rm -rf ~/.cache/inkshield; }
 
       # --ignore-glob leaves the project's own tests to its other workflows.
       - name: Run the gate
@@ -55,6 +63,7 @@ jobs:
         run: >-
           pytest --inkshield-compare=inkshield-baseline.json --ignore-glob='*.py'
           --junitxml=inkshield-out/junit.xml
+        # Name only secrets that are set. A missing one arrives empty, and an empty INKSHIELD_KEY is an error.
         # env:
         #   ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
         #   INKSHIELD_KEY: ${{ secrets.INKSHIELD_KEY }}
@@ -76,17 +85,20 @@ jobs:
             inkshield-out/shared.html
             inkshield-out/junit.xml
 
-      - name: Save the models
-        if: ${{ !cancelled() && steps.summary.outcome == 'success' && steps.models.outputs.cache-hit != 'true' }}
-        uses: actions/cache/save@v5
-        with:
-          path: ~/.cache/huggingface/hub
-          key: ${{ steps.models.outputs.cache-primary-key }}
-
       # Also after a failure or a timeout, so that the next run resumes.
-      - name: Save outputs and scores
-        if: ${{ always() && steps.gate.outcome != 'skipped' }}
+      - name: Encrypt the cache
+        id: encrypt
+        if: ${{ always() && env.KEEP_CACHE == 'true' && steps.gate.outcome != 'skipped' }}
+        shell: bash
+        env:
+          PASSPHRASE: ${{ secrets.INKSHIELD_CACHE_PASSPHRASE }}
+        run: |
+          mkdir -p ~/.cache/inkshield
+          tar -czC ~/.cache/inkshield . | openssl enc -aes-256-cbc -pbkdf2 -pass env:PASSPHRASE -out ~/inkshield-cache.enc
+
+      - name: Save the cache
+        if: ${{ always() && steps.encrypt.outcome == 'success' }}
         uses: actions/cache/save@v5
         with:
-          path: ~/.cache/inkshield
-          key: inkshield-outputs-${{ github.run_id }}-${{ github.run_attempt }}
+          path: ~/inkshield-cache.enc
+          key: inkshield-encrypted-${{ github.run_id }}-${{ github.run_attempt }}
