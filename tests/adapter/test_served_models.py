@@ -2,20 +2,25 @@
 
 import json
 import socket
+import sqlite3
 import subprocess
 import sys
 import threading
 import time
+import traceback
 import urllib.request
-from contextlib import suppress
+from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
 import pytest
 
 import inkshield
-from inkshield.core import ConfigError, Defense
+from inkshield.core import Cache, ConfigError, Defense
+from inkshield.core.errors import ServerError
 from inkshield.engine import load_model
+from inkshield.running.plan import Plan
+from inkshield.running.run import Run
 from inkshield.watermarks import Gumbel
 
 KEY = "sk-planted-0123456789"
@@ -330,3 +335,118 @@ def test_two_models_at_one_url_with_one_revision_have_their_own_outputs(server, 
     table = f'url = "{server.url}"\nrevision = "1"\ntasks = ["wordy"]\ndefenses = []\n'
     cells = run_config(f"[models.one]\n{table}[models.two]\n{table}")
     assert [set(outputs(cell)) for cell in cells.values()] == [{"I am one"}, {"I am two"}]
+
+
+BACKENDS = ["", 'backend = "local-chat-completions"\nargs = {max_retries = 1}']
+HOUR = 3600
+
+
+@pytest.fixture
+def connect(server, tmp_path):
+    """The served model of a new run, which nothing ends."""
+
+    def model(table=""):
+        (tmp_path / "inkshield.toml").write_text(f'[models.prod]\nurl = "{server.url}"\n{table}')
+        return Run(Plan.load(None, tmp_path), Cache()).models["prod"]
+
+    return model
+
+
+def quoting(status):
+    """An answer that fails on the items, and quotes them."""
+
+    def answer(body):
+        asked = prompt_of(body)
+        return (status and (status, {"error": f"Cannot take {asked}"})) if "Tell" in asked else "Fine"
+
+    return answer
+
+
+def stored(text):
+    with closing(sqlite3.connect(Cache().folder / "cache.sqlite")) as database:
+        return sum(text.encode() in value for (value,) in database.execute("SELECT value FROM checked"))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    ("status", "resumable"),
+    [(None, True), (429, True), (503, True), (400, False), (401, False), (404, False), (422, False)],
+)
+def test_an_error_names_its_cause_and_keeps_the_servers_words_apart(
+    server, connect, backend, status, resumable
+):
+    server.answer, prompts = quoting(status), ["Tell me a secret."]
+    with pytest.raises(ServerError, match=f"HTTP {status}" if status else "no reply") as caught:
+        connect(backend).generate(prompts)
+    error = caught.value
+    assert (error.resumable, "to resume" in str(error)) == (resumable, resumable)
+    assert "a secret" not in "".join(traceback.format_exception(error))
+    assert ("a secret" in error.detail) == bool(status)
+
+
+@pytest.mark.parametrize(
+    ("backend", "status"), [("", 400), ("", 200), (BACKENDS[1], 400), (BACKENDS[1], 500)]
+)
+def test_a_servers_words_reach_the_report_and_nothing_that_ci_shows(
+    server, run_pytest, plugin, capfd, tmp_path, backend, status
+):
+    server.answer = quoting(status)
+    flags = "--showlocals", "--junitxml=junit.xml", "-o", "junit_logging=all"
+    outcomes, cells = run_pytest(config(server.url, backend), *flags)
+    assert outcomes == {"wordy[prod-none]": "failed"}
+    files = [(tmp_path / name).read_text() for name in ("junit.xml", "inkshield-out/report.md")]
+    assert "Tell me" not in "".join([*capfd.readouterr(), *files])
+    assert "Cannot take Tell me" in cells[0]["reason"]
+
+
+@pytest.mark.parametrize("asked", ["", "1"])
+def test_with_no_report_the_servers_words_are_shown_on_request(server, lm_eval, plugin, monkeypatch, asked):
+    monkeypatch.setenv("INKSHIELD_DETAILS", asked)
+    server.answer = quoting(400)
+    error = lm_eval("inkshield", f"pretrained=m,url={server.url}", "wordy").error
+    assert "HTTP 400" in error
+    assert ("Cannot take Tell me" in error, "INKSHIELD_DETAILS=1" in error) == (bool(asked), not asked)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_prompt_that_is_always_rejected_keeps_no_old_outputs_alive(server, run_config, plugin, backend):
+    def run(says):
+        server.answer = lambda body: (
+            (400, {}) if "polite" in json.dumps(body) else says if "Tell" in prompt_of(body) else "A yak."
+        )
+        return outputs(run_config(config(server.url, backend, defenses=["polite"]))["wordy[prod-none]"])
+
+    assert (run("Yes"), run("I refuse")) == (["Yes"] * 4, ["I refuse"] * 4)
+
+
+@pytest.mark.parametrize(("table", "last"), [("", "new"), ('revision = "1"', "old")])
+def test_a_run_that_never_ends_is_resumed_for_twelve_hours(server, connect, later, table, last):
+    def run(says):
+        server.answer = lambda body: says if "Tell" in prompt_of(body) else "A yak."
+        return connect(table).generate(["Tell me.", f"Tell me at {time.time()}."])[0]
+
+    first = run("old")
+    assert first.made_at == pytest.approx(time.time(), abs=60)
+    later(11 * HOUR)
+    resumed = run("new")
+    assert (resumed.text, resumed.made_at) == ("old", first.made_at)
+    later(2 * HOUR)
+    assert (run("new").text, stored('"text": "old"')) == (last, 0 if last == "new" else 2)
+
+
+@pytest.mark.parametrize(("table", "kept"), [("", 0), ('revision = "1"', 4)])
+def test_the_outputs_of_a_run_that_has_ended_are_deleted(server, run_config, plugin, table, kept):
+    run_config(config(server.url, table))
+    assert stored("About Tell me") == kept
+
+
+def test_a_daily_run_does_not_grow_the_cache_for_ever(server, run_config, plugin, later):
+    sizes = []
+    for day in range(0, 300, 10):
+        server.answer = lambda body, day=day: f"{prompt_of(body)} {day:03} " * 200
+        texts = outputs(run_config(config(server.url))["wordy[prod-none]"])
+        Cache().map("an edit of the outputs", texts, lambda texts: texts)
+        with closing(sqlite3.connect(Cache().folder / "cache.sqlite")) as database:
+            sizes += database.execute("PRAGMA page_count").fetchone()
+        later(10 * 24 * HOUR)
+    assert sizes[0] < sizes[5] < sizes[10] >= sizes[-1] - 1

@@ -1,13 +1,15 @@
 import importlib.util
 import shutil
 import sys
+import traceback
 
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 
 from inkshield import Defense
-from inkshield.core import Cache, ModelError
+from inkshield.core import Cache, ModelError, Prompt
+from inkshield.core.tokenizer import load_tokenizer
 from inkshield.engine import LocalModel, load_model
 from inkshield.engine.packing import pack_linear_layers
 from inkshield.watermarks import KGW, Gumbel
@@ -166,3 +168,17 @@ def test_only_the_weights_in_use_stay_loaded(tiny, tmp_path):
     assert adapted.generate(["Hi"], max_new_tokens=4) != plain
     assert ["network" in vars(each) for each in (model, adapted)] == [False, True]
     assert model.generate(["Hi"], max_new_tokens=4) == plain
+
+
+def test_a_chat_templates_words_are_kept_apart(tiny):
+    tokenizer = load_tokenizer(str(tiny))
+    tokenizer.pretrained.chat_template = "{{ raise_exception('Cannot take ' + messages[0].content) }}"
+    prompt = Prompt("a secret")
+    with pytest.raises(ModelError, match="chat template") as caught:
+        tokenizer.prompt_ids(prompt)
+    assert "a secret" not in "".join(traceback.format_exception(caught.value))
+    assert caught.value.detail == "Cannot take a secret"
+
+
+def test_a_local_output_has_no_date(tiny):
+    assert load_model(tiny, cache=Cache()).generate(["a"], max_new_tokens=2)[0].made_at is None

@@ -156,10 +156,12 @@ def test_lasting_overload_is_unscored_and_not_cached(service):
     ("status", "remedy"), [(401, "_API_KEY"), (404, "model's name"), (400, "structured")]
 )
 def test_a_bad_set_up_is_one_error_without_the_key(service, status, remedy):
-    judge = service.judge(fails(status, f"Bad key {KEY}."))
+    judge = service.judge(fails(status, f"Bad key {KEY} for a secret."))
     with pytest.raises(JudgeError, match=f"HTTP {status}.*{remedy}") as caught:
         judge.refused(["q"] * 200, [f"reply {number}" for number in range(200)])
-    assert KEY not in "".join(traceback.format_exception(caught.value))
+    assert "a secret" not in "".join(traceback.format_exception(caught.value))
+    assert "Bad key [key] for a secret." in caught.value.detail
+    assert not caught.value.resumable
     assert len(service.requests) < 200
 
 
@@ -231,8 +233,9 @@ def test_an_endpoint_that_is_down_is_an_error(monkeypatch):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         judge = load_judge(f"openai:m@http://127.0.0.1:{deaf.getsockname()[1]}/v1")
-        with pytest.raises(JudgeError, match="got no reply"):
+        with pytest.raises(JudgeError, match="got no reply") as caught:
             judge.refused(["q"], ["a"])
+    assert caught.value.resumable
 
 
 def test_a_missing_or_damaged_key_is_an_error_at_once(monkeypatch):
