@@ -53,7 +53,7 @@ class TestedText:
 class DetectionReport:
     defense: str
     watermark: dict[str, Any]
-    """Its settings, with the key as a fingerprint."""
+    """Its settings, with nothing of the key."""
     keys: int
     """How many keys were tried. The p-values allow for that."""
     model: str

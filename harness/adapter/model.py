@@ -16,6 +16,7 @@ from inkshield.adapter.instances import Templated, render, requests_of, untempla
 from inkshield.adapter.internals import arguments_of
 from inkshield.adapter.likelihood import likelihoods
 from inkshield.core import ConfigError, Decoding, NotApplicableError, Task
+from inkshield.core.secrets import without_fingerprints
 from inkshield.engine import LocalModel
 from inkshield.running.plan import BASELINE, why_inapplicable
 from inkshield.running.results import identities
@@ -138,7 +139,7 @@ class InkshieldLM(LM):  # type: ignore[misc]
             "defense": evaluated.defense,
             "seed": trial.seed,
             "keys": len(trial.keys) if trial.keys[0].watermarks else 0,
-            "identities": identities(trial).model_dump(mode="json"),
+            "identities": without_fingerprints(identities(trial).model_dump(mode="json")),
             "notes": [*self._notes, *trial.model.notes],
         }
         return {MODEL: about | evaluated.provenance()}

@@ -20,6 +20,7 @@ from inkshield.adapter.internals import arguments_of, assign
 from inkshield.adapter.model import SAMPLING, InkshieldLM
 from inkshield.core import ConfigError, Item, ModelError, NotApplicableError, Task
 from inkshield.core.private import moved
+from inkshield.core.secrets import without_fingerprints
 from inkshield.reports.schema import CellResult, ItemResult, scores_by_item
 from inkshield.running.plan import BASELINE
 from inkshield.running.results import declared_metrics
@@ -220,7 +221,7 @@ class InkshieldTask(ConfigurableTask):  # type: ignore[misc]
             cell = self._result.model_copy(update={"items": items}).model_dump(mode="json")
             config["metadata"] = {
                 "version": self.VERSION,
-                MODEL: {"cell": cell, **self._evaluated.provenance()},
+                MODEL: {"cell": without_fingerprints(cell), **self._evaluated.provenance()},
             }
         return config
 

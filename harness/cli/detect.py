@@ -87,7 +87,7 @@ def detect(
 
     found = DetectionReport(
         defense=settings.defense,
-        watermark=stack.watermarks[0].identity.settings,
+        watermark=replace(stack.watermarks[0].identity, key=None).settings,
         keys=len(stack.watermarks),
         model=settings.model,
         test="search" if locate else chosen.label,

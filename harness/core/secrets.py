@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from inkshield.core.errors import ConfigError
 
@@ -39,6 +40,16 @@ def without_keys(text: str, keys: Iterable[str]) -> str:
     for key in keys:
         text = text.replace(key, "[key]") if len(key) >= _SHORTEST_KEY else text
     return text
+
+
+def without_fingerprints(value: Any) -> Any:
+    """JSON with no key's fingerprint in its identities, however deep. Guesses can be tested against one."""
+    if isinstance(value, list):
+        return [without_fingerprints(each) for each in value]
+    if isinstance(value, dict):
+        hidden = {"key": None} if "kind" in value and isinstance(value.get("key"), str) else {}
+        return {name: without_fingerprints(each) for name, each in value.items()} | hidden
+    return value
 
 
 def refuse_secrets(options: Mapping[str, object], remedy: str) -> None:

@@ -7,6 +7,7 @@ import pytest
 from tokenizers.processors import TemplateProcessing
 
 from inkshield.core import ConfigError
+from inkshield.core.keys import key_fingerprint
 
 
 def responses(ran, task):
@@ -171,3 +172,13 @@ def test_lm_evals_own_tasks_are_indexed_once(tiny, local_tasks, run_config, monk
     tasks = LazyTasks([])
     monkeypatch.setattr(TaskIndex, "build", None)
     assert set(tasks.load(["both"])["tasks"]) == {"written", "chosen"}
+
+
+def test_no_file_of_lm_eval_holds_the_keys_fingerprint(lm_eval, tiny, local_tasks, plugin, monkeypatch):
+    monkeypatch.setenv("INKSHIELD_KEY", "42")
+    ran = lm_eval(
+        "inkshield", f"pretrained={tiny},defense=kgw", "written,wordy", "--include_path", local_tasks
+    )
+    assert ran.cells.keys() == {"written", "wordy"}
+    files = [file for file in ran.folder.rglob("*") if file.is_file()]
+    assert not [file for file in files if key_fingerprint("42") in file.read_text()]

@@ -171,3 +171,10 @@ def test_bad_input_gets_one_line(inkshield_command, monkeypatch, tmp_path, tiny,
     assert (code, out, err.count("\n")) == (2, "", 1)
     assert message in err
     assert KEY not in err
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_the_keys_fingerprint_is_not_shown(inkshield_command, tiny, tmp_path, flags):
+    code, *shown = inkshield_command("detect", "gumbel.txt", "--model", tiny, "--html", "page.html", *flags)
+    assert code == 0
+    assert key_fingerprint(KEY) not in "".join([*shown, (tmp_path / "page.html").read_text()])
