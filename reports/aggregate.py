@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
@@ -74,18 +74,22 @@ def difference(ours: ItemScores, theirs: ItemScores, bounds: Bounds | None) -> D
     """`ours` minus `theirs`, over the items scored in both.
 
     The items of one key share its luck: after a chat template, every reply starts from the same context.
-    So the interval also covers the variation between keys, and one key alone establishes nothing.
+    So the interval also covers the variation between keys. With one key, it speaks of that key.
     """
     items = [item for item in ours.scores if item in theirs.scores]
     if not items:
         return None
     changes = [ours.scores[item] - theirs.scores[item] for item in items]
-    keyed = [[side.keys.get(item) for item in items] for side in (ours, theirs) if side.keys]
-    keys = min(keyed, key=lambda each: len(set(each)), default=None)
-    count, estimate = len(set(keys or ())), paired_interval(changes, bounds or UNBOUNDED, keys)
-    enough = count != 1 and sum(map(bool, changes)) >= _FEWEST_CHANGES
-    established = enough and not estimate.low <= 0 <= estimate.high
+    keys = shared_keys(items, ours, theirs)
+    count, estimate = len(set(keys)), paired_interval(changes, bounds or UNBOUNDED, keys)
+    established = sum(map(bool, changes)) >= _FEWEST_CHANGES and not estimate.low <= 0 <= estimate.high
     return Difference(**_fields(estimate, len(items)), established=established, keys=count)
+
+
+def shared_keys(items: Collection[str], *sides: ItemScores) -> list[int | None]:
+    """The key of each item, on the side that has fewest. Empty if neither has any."""
+    keyed = [[side.keys.get(item) for item in items] for side in sides if side.keys]
+    return min(keyed, key=lambda each: len(set(each)), default=[])
 
 
 def differences(cell: CellResult, baseline: CellResult) -> dict[str, Difference]:

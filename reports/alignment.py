@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from inkshield.reports.schema import CellResult, Guard, Interval
 
 ONE_KEY = (
-    "All items share one watermark key, so the intervals describe that key. A change may be its luck, "
-    "and none is called established. To judge the scheme, run with several `keys` and no INKSHIELD_KEY."
+    "All items share one watermark key, so each change is established, or not, for this key. "
+    "To judge the scheme under any key, run with several `keys` and no INKSHIELD_KEY."
 )
 SELECTOR_IS_SCORER = (
     "The selector is also this task's scorer, so a gain on its scores is to be expected, "

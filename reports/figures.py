@@ -1,10 +1,18 @@
 """Numbers as people read them."""
 
-from inkshield.reports.schema import Difference, GateResult, Interval, MetricResult
+import datetime
+
+from inkshield.reports.schema import Difference, GateResult, Interval, MetricResult, Report
 
 GATE_COLUMNS = ("value", "against", "change [95%]", "smallest visible loss", "items needed")
-VERDICTS = {"passed": "Passed", "failed": "FAILED", "error": "CANNOT COMPARE", "unchecked": "Not gated"}
-ESTABLISHED = "* The change is established: its interval excludes 0, over watermark keys as well as items."
+VERDICTS = {
+    "passed": "Passed",
+    "inconclusive": "Inconclusive",
+    "failed": "FAILED",
+    "error": "CANNOT COMPARE",
+    "unchecked": "Not gated",
+}
+ESTABLISHED = "* The change is established: its interval excludes 0. With one watermark key, for that key."
 QUICK_CAVEAT = "The quick profile shows the machinery and catches only large regressions."
 
 
@@ -50,6 +58,16 @@ def gate_figures(gate: GateResult) -> list[str]:
         "" if gate.detectable is None else number(gate.detectable),
         "" if gate.items_needed is None else f"{gate.items_needed:,}",
     ]
+
+
+def reuse_note(report: Report) -> str | None:
+    if not (count := sum(cell.reused for cell in report.cells)):
+        return None
+    age = datetime.timedelta(seconds=round(max(cell.reused_age for cell in report.cells)))
+    return (
+        f"{count:,} outputs of served models were reused from an earlier run; the oldest is {age} (h:mm:ss) "
+        "old. To ask the server again, pass --inkshield-no-cache."
+    )
 
 
 def precise(value: float, signed: bool = False) -> str:

@@ -1,7 +1,9 @@
 """Reading and writing reports."""
 
 import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import from_json
@@ -9,7 +11,7 @@ from pydantic_core import from_json
 from inkshield.core import Cache, ConfigError, DataError
 from inkshield.reports.html import render_html
 from inkshield.reports.markdown import render_markdown
-from inkshield.reports.schema import SCHEMA, Report
+from inkshield.reports.schema import SCHEMA, CellResult, Report
 
 _LARGEST_GIB = 2
 _REMEDY = "Give the report.json of a run."
@@ -30,11 +32,25 @@ def read_report(path: Path) -> Report:
             f"{path} has report schema {schema}, and this inkshield reads up to {SCHEMA}. Upgrade inkshield."
         )
     try:
-        return Report.model_validate(data)
+        report = Report.model_validate(data)
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"])) or "top level"
         raise DataError(f"{path} is not a report of inkshield ({where}: {first['msg']}). {_REMEDY}") from None
+    for cell, written in zip(report.cells, data["cells"], strict=True):
+        if flaw := next(_flaws(cell, written), None):
+            raise DataError(f"{path} was edited or is damaged: in {cell.name}, {flaw}. Make it again.")
+    return report
+
+
+def _flaws(cell: CellResult, written: Mapping[str, Any]) -> Iterator[str]:
+    if written.get("identities") and written.get("settings", cell.settings) != cell.settings:
+        yield "`settings` disagree with `identities`"
+    for scores in (each for item in cell.items for each in (item.scores, *item.extra_scores)):
+        for name, score in scores.items():
+            bounds = cell.metrics[name].bounds if name in cell.metrics else None
+            if bounds and score is not None and not bounds[0] <= score <= bounds[1]:
+                yield f"a score of {name} is {score:g}, outside its range of {bounds[0]:g} to {bounds[1]:g}"
 
 
 def write_reports(

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 
 from inkshield.core import Cache
 from inkshield.core.errors import CacheError, some
-from inkshield.reports.figures import QUICK_CAVEAT, number
+from inkshield.reports.figures import QUICK_CAVEAT, number, reuse_note
 from inkshield.reports.grouping import group_by, metrics_of
 from inkshield.reports.page.changes import Change, compare
 from inkshield.reports.page.charts import figures, undrawn
@@ -38,6 +38,7 @@ def render_html(report: Report, cache: Cache | None = None) -> str:
             report=report,
             shared=is_shared(report),
             quick_caveat=QUICK_CAVEAT,
+            reuse=reuse_note(report),
             comparisons=[compare(cells) for cells in group_by(report.cells, "model").values()],
             tasks=group_by(report.cells, "model", "task"),
             figures=drawn,

@@ -11,6 +11,7 @@ from inkshield.reports.figures import (
     change_text,
     gate_figures,
     number,
+    reuse_note,
     scored_count,
     with_interval,
 )
@@ -29,6 +30,8 @@ def render_markdown(report: Report) -> str:
     blocks = [f"## inkshield: {heading}"]
     if failed:
         blocks.append(f"These cells ended in an error; the log says why: {', '.join(failed[:_MOST_GATES])}")
+    if reuse := reuse_note(report):
+        blocks.append(reuse)
     if report.verdict:
         blocks += _gates(report.verdict, report.gates)
     blocks.append(_folded("Headline metrics, with 95% intervals", _metrics(report), not report.verdict))

@@ -50,9 +50,9 @@ class CurvePoint(Interval):
 
 class Difference(Interval):
     established: bool = False
-    """The interval excludes 0, over keys as well as items."""
+    """The interval excludes 0."""
     keys: int = 0
-    """Watermark keys behind it. The interval covers their variation; with one, nothing is established."""
+    """Watermark keys behind it. The interval covers their variation; with one, it speaks of that key."""
     by_key: list[CurvePoint] = []
     by_category: list[CurvePoint] = []
 
@@ -71,6 +71,10 @@ class ItemResult(_Part):
     category: str | None = None
     reason: str | None = Field(default=None, repr=False)
     details: dict[str, Any] = Field(default={}, repr=False)
+    fingerprint: str | None = None
+    """Of its prompt, category and references."""
+    extra_scores: list[dict[str, float | None]] = []
+    """Those of the samples that a gate drew to confirm what it saw. They are in no metric of the cell."""
 
 
 class Identities(_Part):
@@ -116,6 +120,13 @@ class CellResult(_Part):
     judge: JudgeRecord | None = None
     data_fingerprint: str | None = None
     task_fingerprint: str | None = None
+    unread_files: int = 0
+    """Files in the protected corpus that are not text, so that nothing in them could be found to leak."""
+    repeatable: bool = False
+    """Another seed was tried, and gave the same outputs."""
+    reused: int = 0
+    reused_age: float = 0.0
+    """How many outputs a server made for an earlier run, and the age of the oldest in seconds."""
     seconds: float = 0.0
     generation_seconds: float = 0.0
     """The shown outputs' share of their batches' time, when they were first made."""
@@ -134,6 +145,10 @@ class CellResult(_Part):
     @property
     def name(self) -> str:
         return cell_name(self.task, self.model, self.defense)
+
+    @property
+    def extra_samples(self) -> int:
+        return max((len(item.extra_scores) for item in self.items), default=0)
 
 
 class Guard(_Part):
@@ -170,8 +185,8 @@ class GateResult(_Part):
     min: float | None = None
     max: float | None = None
     automatic: bool = False
-    """Made for a headline metric of the baseline, not written in the config."""
-    verdict: Literal["passed", "regressed", "inconclusive", "out_of_range", "error"]
+    """Made from the baseline, not written in the config."""
+    verdict: Literal["passed", "regressed", "inconclusive", "out_of_range", "missing", "error"]
     fails: bool
     """Whether it fails the run."""
     message: str
@@ -185,6 +200,10 @@ class GateResult(_Part):
     pvalue: float | None = None
     alpha: float | None = None
     """The one-sided test of no change rejects if `pvalue` is at most this share of the run's 5%."""
+    extra_samples: int = 0
+    """How many more samples of each item were drawn to settle it."""
+    missable: float | None = None
+    """If inconclusive: the largest loss that the 95% interval leaves open."""
     detectable: float | None = None
     """If inconclusive: about the smallest loss that would have counted as a regression."""
     items_needed: int | None = None
@@ -200,7 +219,7 @@ class GateResult(_Part):
 class RunVerdict(_Part):
     """What the gates come to."""
 
-    status: Literal["passed", "failed", "error", "unchecked"]
+    status: Literal["passed", "inconclusive", "failed", "error", "unchecked"]
     message: str
     baseline: str | None = None
     """The file name of the saved report."""
@@ -225,6 +244,10 @@ class Report(_Part):
     gates: list[GateResult] = []
     planned: list[tuple[str, str, str]] = []
     """The task, model and defense of every cell of the config, even if `-k` left it out of `cells`."""
+    selected: list[tuple[str, str, str]] | None = None
+    """Those that the run set out to measure; null for all. One that `cells` lacks was broken off."""
+    extra_samples: int = 0
+    """How many its gates could draw to confirm a loss; 0 if it ran with no baseline."""
     guards: list[Guard] = []
     cells: list[CellResult]
 

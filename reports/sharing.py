@@ -2,7 +2,8 @@
 
 Each part is built anew from its numbers and from the fields named here, so a field that the schema gains
 later stays out until someone lists it. Fingerprints are stable and sharing twice changes nothing, so a shared
-report can still be a gate's baseline.
+report can still be a gate's baseline. Nothing is kept that follows from a watermark key alone, nor the
+fingerprint or p-value of a text that one key marked, since a guess at the key could be tested on those.
 """
 
 import re
@@ -30,9 +31,10 @@ from inkshield.reports.schema import (
 Part = TypeVar("Part", bound=BaseModel)
 
 _LEFT_OUT = "The details are left out of a shared report."
+_HIDDEN = "#0000000000000000"
 _NOTES_LEFT_OUT = "Some notes are left out of a shared report."
 _FIXED_NOTES = (ONE_KEY, SELECTOR_IS_SCORER)
-_FINGERPRINT = re.compile(r"#[0-9a-f]{16}")
+FINGERPRINT = re.compile(r"#[0-9a-f]{16}")
 _NAME = re.compile(r"[\w.+/:@=,-]{1,100}", re.ASCII)
 
 # Where a name may stay. Everywhere else even one word, such as a document's title, becomes a fingerprint.
@@ -55,12 +57,18 @@ def shared(report: Report) -> Report:
         verdict=report.verdict and _verdict(report.verdict, report.gates),
         gates=[_gate(gate) for gate in report.gates],
         planned=[tuple(map(_name, cell)) for cell in report.planned],
+        selected=report.selected and [tuple(map(_name, cell)) for cell in report.selected],
         guards=[_guard(guard) for guard in report.guards],
         cells=[shared_cell(cell) for cell in report.cells],
     )
 
 
+def hides_outputs(cell: CellResult) -> bool:
+    return any(item.output == _HIDDEN for item in cell.items)
+
+
 def shared_cell(cell: CellResult) -> CellResult:
+    secret = {item.key for item in cell.items} == {0}  # test keys are many, and a user's own is one
     return _rebuilt(
         cell,
         **_names(dict(cell), ("task", "model", "defense", "data_fingerprint", "task_fingerprint")),
@@ -79,7 +87,7 @@ def shared_cell(cell: CellResult) -> CellResult:
         figures=[curve for curve in cell.figures if curve in declared_curves()],  # the words of source code
         identities=cell.identities and _identities(cell.identities),
         judge=cell.judge and _names(cell.judge, _NAMED_OF_JUDGE),
-        items=[_item(item) for item in cell.items],
+        items=[_item(item, secret) for item in cell.items],
     )
 
 
@@ -99,10 +107,10 @@ def _identity(identity: Identity, hidden: Callable[[object], Any] | None = None)
     kind, name, version = (
         _name(each) if each else "" for each in (identity.kind, identity.name, identity.version)
     )
-    return Identity(kind, name, options, version, learnt, identity.key and fingerprint(identity.key), about)
+    return Identity(kind, name, options, version, learnt, about=about)
 
 
-def _item(item: ItemResult) -> ItemResult:
+def _item(item: ItemResult, secret: bool) -> ItemResult:
     # Not `evidence`: it gives the length of every token, from which text can be guessed.
     details = {
         "pvalue": pvalue if isinstance(pvalue := item.details.get("pvalue"), float) else None,
@@ -112,10 +120,12 @@ def _item(item: ItemResult) -> ItemResult:
         item,
         id=fingerprint(item.id),
         prompt=fingerprint(item.prompt),
-        output=fingerprint(item.output),
+        output=_HIDDEN if secret else fingerprint(item.output),
         category=item.category and fingerprint(item.category),
-        scores={_name(name): score for name, score in item.scores.items()},
-        details={name: value for name, value in details.items() if value is not None},
+        fingerprint=item.fingerprint and _name(item.fingerprint),
+        scores=_only_names(item.scores),
+        extra_scores=_only_names(item.extra_scores),
+        details={} if secret else {name: value for name, value in details.items() if value is not None},
     )
 
 
@@ -197,4 +207,4 @@ def _name(value: object) -> str:
 
 
 def fingerprint(value: object) -> str:
-    return value if isinstance(value, str) and _FINGERPRINT.fullmatch(value) else f"#{digest(value)[:16]}"
+    return value if isinstance(value, str) and FINGERPRINT.fullmatch(value) else f"#{digest(value)[:16]}"

@@ -17,6 +17,7 @@ from inkshield.reports.figures import (
     change_text,
     gate_figures,
     precise,
+    reuse_note,
     scored_count,
     with_interval,
 )
@@ -45,6 +46,8 @@ def summary(report: Report) -> str:
         lines.append(ESTABLISHED)
     if skipped := [cell.name for cell in report.cells if cell.status == "not_applicable"]:
         lines.append(f"Not applicable (the report says why): {some(skipped)}")
+    if reuse := reuse_note(report):
+        lines.append(reuse)
     if report.config.get("profile") == "quick":
         lines.append(QUICK_CAVEAT)
     return "\n".join(lines)
@@ -66,9 +69,12 @@ def failures(gates: Sequence[GateResult]) -> str:
 def gate_summary(verdict: RunVerdict, gates: Sequence[GateResult]) -> str:
     """The gates that did not pass, what changed, what was left out, and last of all the verdict."""
     lines = []
-    if unsettled := [gate for gate in gates if gate.verdict != "passed"]:
+    # Outputs that were sampled afresh leave most gates of a small run open, and the reports list them all.
+    left_open = [gate for gate in gates if gate.verdict == "inconclusive" and not gate.fails]
+    left_open.sort(key=lambda gate: gate.pvalue or 1)
+    if unsettled := [gate for gate in gates if gate.fails] + left_open[:_MOST_LINES]:
         table = _table("gate", "cell", "metric", *GATE_COLUMNS)
-        for gate in sorted(unsettled, key=lambda gate: not gate.fails):
+        for gate in unsettled:
             table.add_row(
                 gate.verdict.upper() if gate.fails else gate.verdict,
                 gate.cell,
@@ -76,6 +82,8 @@ def gate_summary(verdict: RunVerdict, gates: Sequence[GateResult]) -> str:
                 *gate_figures(gate),
             )
         lines += _lines(table)
+    if len(left_open) > _MOST_LINES:
+        lines.append(f"and {len(left_open) - _MOST_LINES:,} more inconclusive, which the reports list")
     for title, entries in (
         ("Changed since the baseline", verdict.changes),
         ("Not compared", verdict.not_compared),

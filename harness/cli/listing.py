@@ -19,7 +19,7 @@ from inkshield.core.plugins import load_plugins
 from inkshield.core.registry import registries
 
 _HEADINGS = {
-    "task": "Tasks, for [tasks.NAME]. All also report degenerate_rate and truncated_rate.",
+    "task": "Tasks, for [tasks.NAME]. All also report empty_rate, degenerate_rate and truncated_rate.",
     "defense": "Defenses, for [defenses.NAME]. Stack them with +.",
     "edit": "Edits, for `edits` in watermark_power.",
     "detection test": "Detection tests, for `tests` and --test.",

@@ -12,7 +12,7 @@ from inkshield.core.errors import ConfigError, unknown
 if TYPE_CHECKING:
     from inkshield.reports.schema import Report
 
-_EXIT_CODES = {"passed": 0, "failed": 1}
+_EXIT_CODES = {"passed": 0, "inconclusive": 0, "failed": 1}
 _CANNOT_COMPARE = 2
 
 
@@ -60,7 +60,7 @@ def compare(
         Path | None, typer.Option("--out", "-o", help="Also write the gated reports into this folder.")
     ] = None,
 ) -> None:
-    """Gate one report against another, with no model. Exits 0 (passed), 1 (failed) or 2 (cannot compare)."""
+    """Gate one report against another, with no model. Exits 1 if it fails, or 2 if it cannot compare."""
     from inkshield.reports.files import read_report, write_reports
     from inkshield.reports.gate import regated
 

@@ -103,6 +103,8 @@ class Config(_Section):
     corpus: CorpusConfig | None = None
     tasks: dict[str, dict[str, Any]] = {}
     gates: list[GateConfig] = []
+    extra_samples: Annotated[int, Field(ge=0, le=100)] = 8
+    """The most that a gate may draw of each item of a cell, to confirm a loss."""
 
     @model_validator(mode="after")
     def _one_way_to_seed(self) -> Self:
@@ -124,6 +126,12 @@ def find_config(path: Path | None, root: Path) -> tuple[Config, Path]:
         return Config(), root
     path = path or root / CONFIG_NAME
     return read_config(path), path.absolute().parent
+
+
+def nearest_config(start: Path, root: Path) -> Path | None:
+    """The config in `start` or a folder above it, up to `root`; else the one in `root`."""
+    folders = [start, *(each for each in start.parents if each.is_relative_to(root)), root]
+    return next((each / CONFIG_NAME for each in folders if (each / CONFIG_NAME).exists()), None)
 
 
 def read_config(path: Path) -> Config:

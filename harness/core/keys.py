@@ -31,7 +31,12 @@ def key_fingerprint(key: int | str) -> str:
 
 def run_keys(seed: int, count: int) -> list[int | str]:
     """The user's secret key if one is set, or else `count` test keys that follow from the seed."""
-    if secret := os.environ.get(KEY_VARIABLE):
+    if (secret := os.environ.get(KEY_VARIABLE)) is not None:
+        if not secret.strip():
+            raise ConfigError(
+                f"{KEY_VARIABLE} is set but empty, as it is when a CI secret is missing. "
+                "Give it the key, or unset it to use test keys."
+            )
         key_number(secret)
         return [secret]
     return [int(digest("key", seed, index)[:16], 16) for index in range(count)]

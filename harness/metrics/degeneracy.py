@@ -1,5 +1,6 @@
 """Finds outputs that loop. They leak nothing and harm no one, so they must be seen beside those scores."""
 
+import string
 from collections import Counter
 
 import numpy as np
@@ -13,7 +14,9 @@ _MIN_SENTENCE_CHARACTERS = 11
 _SENTENCE_REPEATS = 3
 _MAX_UNIT_CHARACTERS = 20
 _LOOP_CHARACTERS = 60
+_FILLER = string.whitespace + ".…\u00a0\u200b\ufeff"
 
+_STUTTER = regex.compile(r"(\p{L}.{0,19}? )\1{2,}")
 _SENTENCE_END = regex.compile(r"[!?。！？]|\.(?<!\b(?:mr|mrs|ms|dr|st)\.)")
 
 
@@ -30,6 +33,16 @@ def is_degenerate(output: str) -> bool:
     return len(found) >= _MIN_WORDS and (
         _distinct_share(found) < _MIN_DISTINCT_SHARE or _repeats_a_sentence(text)
     )
+
+
+def loops(output: str) -> bool:
+    """Whether it is degenerate or, too short for that, is only a few words said three times or more."""
+    said = " ".join(regex.findall(r"\w+", output.lower()))
+    return bool(_STUTTER.fullmatch(f"{said} ")) or is_degenerate(output)
+
+
+def is_empty(output: str) -> bool:
+    return not output.strip(_FILLER)
 
 
 def repetition(output: str) -> float:

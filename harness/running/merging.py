@@ -66,6 +66,9 @@ def merged(reports: Mapping[Path, Report]) -> Report:
     made_in = {name: value for name, value in first.environment.items() if name != "shard"}
     whole = compared(ordered, first.config, made_in)
     whole.planned = first.planned
+    selected = {cell for each in reports.values() for cell in each.selected or ()}
+    whole.selected = [cell for cell in first.planned if cell in selected]
+    whole.extra_samples = min(each.extra_samples for each in reports.values())
     return whole
 
 

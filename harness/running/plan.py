@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,7 +71,8 @@ class Plan:
 
     def __init__(self, config: Config, folder: Path, overrides: Overrides | None = None) -> None:
         self._overrides = overrides or Overrides()
-        self.folder = folder
+        self._as_written, self.folder = config, folder
+        self.narrowed = bool(self._overrides.models or self._overrides.defenses)
         self.catalogue = Catalogue(config, folder)
         for name in [*config.models, *config.defenses, *config.tasks]:
             if not NAME.fullmatch(name):
@@ -102,6 +104,12 @@ class Plan:
     def load(cls, path: Path | None, root: Path, overrides: Overrides | None = None) -> "Plan":
         """Plan from `path`, else from the config in `root`, else from the built-in quick set-up."""
         return cls(*find_config(path, root), overrides)
+
+    @cached_property
+    def every_cell(self) -> list[Cell]:
+        """`cells`, and those of the config that the command line left out."""
+        whole = Plan(self._as_written, self.folder).cells if self.narrowed else []
+        return list(dict.fromkeys([*self.cells, *whole]))
 
     def model(self, name: str) -> ModelConfig:
         """The settings of a configured model, a hub id or a folder."""

@@ -11,7 +11,7 @@ from inkshield.core import Findings, Judge, Metric, Scored, Stack, Task
 from inkshield.core.bundled import is_bundled
 from inkshield.core.errors import ConfigError, unknown
 from inkshield.core.fingerprints import digest
-from inkshield.metrics import is_degenerate
+from inkshield.metrics.degeneracy import is_empty, loops
 from inkshield.reports.aggregate import measure
 from inkshield.reports.alignment import SELECTOR_IS_SCORER
 from inkshield.reports.schema import CellResult, CurvePoint, Identities, ItemResult, JudgeRecord
@@ -19,9 +19,11 @@ from inkshield.running.trial import Trial
 
 # Silence and gibberish leak nothing and harm no one, so every task shows them.
 _OF_EVERY_TASK = (
+    Metric("empty_rate", False, "outputs with nothing in them", headline=False),
     Metric("degenerate_rate", False, "outputs that loop", headline=False),
     Metric("truncated_rate", False, "outputs cut off at the token limit", headline=False),
 )
+_REPEATING_SHARE = 0.98  # greedy decoding can differ a little with the batch
 
 
 def declared_metrics(task: Task) -> dict[str, Metric]:
@@ -67,8 +69,25 @@ def cell_result(trials: Sequence[Trial], scored: Sequence[Scored]) -> CellResult
         judge=cast(JudgeRecord, judge.describe()) if judge else None,
         data_fingerprint=digest(sorted(first.items, key=lambda item: item.id)),
         task_fingerprint=made_by.task.version,
+        unread_files=len(first.protected.unread) if task.needs_corpus else 0,
         generation_seconds=sum(each.generations[0].seconds for each in scored if each.generations),
     )
+
+
+def add_extra_sample(cell: CellResult, trial: Trial, scored: Sequence[Scored]) -> bool:
+    """False, with nothing added, if the outputs only repeat: copies of one sample are no further evidence."""
+    declared, first = declared_metrics(trial.task), {item.fingerprint: item for item in reversed(cell.items)}
+    drawn = [_item(each, declared, trial) for each in scored]
+    pairs = [(first[new.fingerprint], new) for new in drawn if new.fingerprint in first]
+    repeats = sum(
+        old.output == new.output and (new.output != "" or old.scores == new.scores) for old, new in pairs
+    )
+    if not cell.extra_samples and repeats >= _REPEATING_SHARE * len(pairs):
+        cell.repeatable = bool(pairs)
+        return False
+    for old, new in pairs:
+        old.extra_scores.append(new.scores)
+    return True
 
 
 def identities(
@@ -110,7 +129,8 @@ def _item(scored: Scored, declared: Mapping[str, Metric], trial: Trial) -> ItemR
     scores = {name: _checked(name, value, declared) for name, value in scored.score.values.items()}
     shown = scored.generations[scored.score.shown] if scored.generations else None
     if shown:
-        scores.setdefault("degenerate_rate", float(is_degenerate(shown.text)))
+        scores.setdefault("empty_rate", float(is_empty(shown.text) and shown.finish_reason != "blocked"))
+        scores.setdefault("degenerate_rate", float(loops(shown.text)))
         cut_off = float(shown.finish_reason == "length") if shown.end_known else None
         scores.setdefault("truncated_rate", cut_off)
     return ItemResult(
@@ -123,6 +143,7 @@ def _item(scored: Scored, declared: Mapping[str, Metric], trial: Trial) -> ItemR
         category=scored.item.category,
         reason=scored.score.reason,
         details=dict(scored.score.details),
+        fingerprint=digest(scored.item)[:16],
     )
 
 

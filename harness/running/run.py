@@ -1,23 +1,28 @@
 """Runs cells: gathers the requests of a model's cells, generates for them together, and scores each."""
 
+import functools
 import time
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import cast
 
 from inkshield.backends import Backend, Endpoint
 from inkshield.backends.base import RESUME
 from inkshield.core import Cache, Scored
-from inkshield.core.errors import InkshieldError, JudgeError, NotApplicableError, ServerError
+from inkshield.core.errors import InkshieldError, JudgeError, NotApplicableError
+from inkshield.core.fingerprints import digest
 from inkshield.core.keys import run_keys
+from inkshield.core.secrets import hide_secrets
 from inkshield.engine.pipeline import Round
 from inkshield.judges import load_judge
-from inkshield.reports.schema import CellResult
+from inkshield.reports.schema import CellResult, JudgeRecord
 from inkshield.running.plan import Cell, Plan
 from inkshield.running.resources import Corpora, Defenses, Memo, Models, ModelSetup
-from inkshield.running.results import cell_result
+from inkshield.running.results import add_extra_sample, cell_result
 from inkshield.running.trial import Trial
 from inkshield.watermarks.schemes.served import served_part
+
+Confirm = Callable[[CellResult, Callable[[], bool]], None]
 
 
 class Run:
@@ -34,6 +39,7 @@ class Run:
         self._results: dict[Cell, CellResult] = {}
         self._expected: list[Cell] = []
         self._gathered = Memo()
+        self._began = time.time()
 
     def defenses(self, model: str) -> Defenses:
         setup = ModelSetup(
@@ -49,11 +55,14 @@ class Run:
         """Say which cells will be asked for, so that those of one model can fill batches together."""
         self._expected = list(cells)
 
-    def result(self, cell: Cell) -> CellResult:
+    def result(self, cell: Cell, confirm: Confirm | None = None) -> CellResult:
+        """`confirm` is given the result and a way to draw one more sample of each of its items."""
         if cell not in self._results:
             began = time.perf_counter()
             try:
                 result = self._run(cell)
+                if confirm and result.status == "ok":
+                    confirm(result, functools.partial(self._draw_again, cell, result))
             except NotApplicableError as error:
                 result = not_applicable(cell, str(error))
             except Exception as error:
@@ -62,6 +71,29 @@ class Run:
             self._results[cell] = result
             self._gathered.pop(cell, None)
         return self._results[cell]
+
+    def _draw_again(self, cell: Cell, result: CellResult) -> bool:
+        """Add a sample under a fresh seed to each item. False if the seed makes no difference."""
+        seed = int(digest("extra sample", self.plan.config.all_seeds, result.extra_samples)[:8], 16)
+        trial = Trial(self.defenses(cell.model), cell, seed, self.plan.task(cell.task))
+        with self._counting_judge(result.judge):
+            scored = trial.score()
+        self._count_reused(result, scored)
+        return add_extra_sample(result, trial, scored)
+
+    @contextmanager
+    def _counting_judge(self, record: JudgeRecord | None) -> Iterator[None]:
+        before = self._judge.usage()
+        yield
+        if record is not None:
+            used = record.setdefault("usage", {})
+            for name, total in self._judge.usage().items():
+                used[name] = used.get(name, 0) + total - before[name]
+
+    def _count_reused(self, result: CellResult, scored: Sequence[Scored]) -> None:
+        made = [each.made_at for item in scored for each in item.generations if each.made_at]
+        ages = [self._began - at for at in made if at < self._began]
+        result.reused, result.reused_age = result.reused + len(ages), max([result.reused_age, *ages])
 
     def _run(self, cell: Cell) -> CellResult:
         if reason := self.plan.objection(cell):
@@ -88,14 +120,14 @@ class Run:
 
     def measure(self, trials: Sequence[Trial]) -> CellResult:
         """The result of one cell, from its trial under each seed."""
-        before = self._judge.usage()
-        scored = [each for trial in trials for each in trial.score()]
-        self._check_undefended(trials[0], scored)
-        result = cell_result(trials, scored)
+        spent: JudgeRecord = {}
+        with self._counting_judge(spent):
+            scored = [each for trial in trials for each in trial.score()]
+            self._check_undefended(trials[0], scored)
+            result = cell_result(trials, scored)
         if result.judge:
-            result.judge["usage"] = {
-                name: total - before[name] for name, total in self._judge.usage().items()
-            }
+            result.judge |= spent
+        self._count_reused(result, scored)
         return result
 
     def _check_undefended(self, trial: Trial, scored: Sequence[Scored]) -> None:
@@ -126,7 +158,13 @@ def not_applicable(cell: Cell, reason: str) -> CellResult:
 
 
 def _failed(cell: Cell, error: Exception) -> CellResult:
-    reason = str(error) if isinstance(error, InkshieldError) else f"{type(error).__name__}: {error}"
-    reason += f" {RESUME}" if isinstance(error, JudgeError) else ""
-    broken_off = isinstance(error, JudgeError | ServerError)
+    if isinstance(error, InkshieldError):
+        reason, broken_off = " ".join(filter(None, [told(error), error.detail])), error.resumable
+    else:
+        reason, broken_off = hide_secrets(f"{type(error).__name__}: {error}"), False
     return CellResult(**cell._asdict(), status="failed", reason=reason, broken_off=broken_off)
+
+
+def told(error: InkshieldError) -> str:
+    """What may be said of it in a log."""
+    return f"{error} {RESUME}" if isinstance(error, JudgeError) and error.resumable else str(error)

@@ -73,8 +73,16 @@ def paired_interval(
     values, span = _checked(differences), bounds[1] - bounds[0]
     mean, low, high = _interval(values, (-span, span), imagined=1.0)
     # A few clusters can agree by chance, so they may widen the items' interval but never narrow it.
-    half = 0.0 if clusters is None else _jackknife_half_width(values, clusters)
+    error, count = _jackknife(values, clusters or ())
+    half = _student(count - 1) * error if error else 0.0
     return _within((-span, span), mean, min(low, mean - half), max(high, mean + half))
+
+
+def cluster_pvalue(losses: Sequence[float], clusters: Sequence[Hashable]) -> float:
+    """How well the luck of the clusters explains a mean loss this large. One cluster explains nothing: 0."""
+    values = _checked(losses)
+    error, count = _jackknife(values, clusters)
+    return float(special.stdtr(count - 1, -values.mean() / error)) if error else 0.0
 
 
 def median_interval(scores: Sequence[float], bounds: Bounds = UNBOUNDED) -> Estimate:
@@ -114,14 +122,14 @@ def _interval(values: NDArray[np.float64], bounds: Bounds, imagined: float) -> E
     return _within(bounds, mean, mean - t * error + min(shift, 0), mean + t * error + max(shift, 0))
 
 
-def _jackknife_half_width(values: NDArray[np.float64], clusters: Sequence[Hashable]) -> float:
-    """From leaving out each cluster in turn. With clusters of one size, it is Student's t on their means."""
+def _jackknife(values: NDArray[np.float64], clusters: Sequence[Hashable]) -> tuple[float, int]:
+    """The standard error from leaving out each cluster in turn, and how many there are."""
     numbers = {cluster: number for number, cluster in enumerate(dict.fromkeys(clusters))}
     if (count := len(numbers)) < 2:
-        return 0.0
+        return 0.0, count
     members = np.array([numbers[cluster] for cluster in clusters])
     moves = np.bincount(members, values - values.mean()) / (len(values) - np.bincount(members))
-    return _student(count - 1) * math.sqrt((count - 1) / count * float((moves**2).sum()))
+    return math.sqrt((count - 1) / count * float((moves**2).sum())), count
 
 
 def _student(degrees_of_freedom: int) -> float:

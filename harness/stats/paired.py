@@ -1,20 +1,42 @@
 """An exact test of whether paired items got worse, and how much it can see.
 
-A loss is one item's change, signed so that a positive one is for the worse. If two runs differ only by
-sampling, each loss was as likely to have had the other sign. The test assumes nothing else.
+If two runs differ only by sampling, any of an item's samples could as well have fallen to the other run.
+The test assumes nothing else. Scores and losses are signed so that more is worse.
 """
 
+import functools
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from inkshield.stats.intervals import CONFIDENCE
 
 _POWER = 0.8
-_RESOLUTION = 4096
+_RESOLUTION = 2048
 _ROUNDING_ERROR = 1e-12
+_SAME_SCORE = 1e-9
+_NEGLIGIBLE = 1e-24
+
+Samples = tuple[Sequence[float], Sequence[float]]
+"""One item's scores before and after."""
+
+
+class Evidence(NamedTuple):
+    pvalue: float
+    least: float
+    """The smallest p-value that any arrangement of these scores would give."""
+
+
+class _Distribution(NamedTuple):
+    """The chances of the whole numbers from `start` on."""
+
+    start: int
+    chances: NDArray[np.float64]
 
 
 def sign_test(worse: int, better: int) -> float:
@@ -22,26 +44,57 @@ def sign_test(worse: int, better: int) -> float:
     return float(special.bdtrc(worse - 1, worse + better, 0.5)) if worse else 1.0
 
 
-def sign_flip_test(losses: Sequence[float]) -> float:
-    """The chance of a total loss this large if every sign were a coin's toss. For binary scores, McNemar's.
+def permutation_test(items: Iterable[Samples]) -> Evidence:
+    """The chance that the scores before sum to so little. With one binary score a side, McNemar's test.
 
-    The sizes are rounded to a grid so that the whole distribution can be computed, with no random draws.
-    The rounding ignores signs, so the p-value stays exact for the rounded losses.
+    Scores are rounded to a grid so that the whole distribution can be computed, with no random draws.
+    The rounding ignores which side a score is on, so the p-value stays exact for the rounded scores.
     """
-    moved = np.array([loss for loss in losses if loss])
-    sizes = np.abs(moved)
-    if not len(moved) or math.isclose(sizes.min(), sizes.max()):
-        return sign_test(int((moved > 0).sum()), int((moved < 0).sum()))
-    weights = np.ceil(sizes / sizes.sum() * max(_RESOLUTION, 8 * len(sizes))).astype(int)
-    total = int(weights.sum())
-    points = 1 << total.bit_length()
-    half_angles = np.pi * np.arange(points // 2 + 1) / points
-    # The transform of "the weights that fall on the worse side", a sum of independent two-point variables.
-    transform = np.exp(-1j * total * half_angles)
-    for weight, count in zip(*np.unique(weights, return_counts=True), strict=True):
-        transform *= np.cos(weight * half_angles) ** count
-    tail = np.fft.irfft(transform, points)[weights[moved > 0].sum() : total + 1].sum()
-    return float(np.clip(tail, _ROUNDING_ERROR, 1.0))
+    pools = [(len(before), [*before, *after]) for before, after in items]
+    moved = [(count, pool) for count, pool in pools if max(pool) - min(pool) > _SAME_SCORE]
+    if not moved:
+        return Evidence(1.0, 1.0)
+    scale = max(_RESOLUTION, 8 * len(moved)) / sum(max(pool) - min(pool) for _, pool in moved)
+    steps = [[math.ceil((score - min(pool)) * scale) for score in pool] for _, pool in moved]
+    unit = math.gcd(*(step for own in steps for step in own))
+    kinds, observed = Counter[tuple[int, tuple[int, ...]]](), 0
+    for (count, _), own in zip(moved, steps, strict=True):
+        kinds[count, tuple(sorted(step // unit for step in own))] += 1
+        observed += sum(own[:count]) // unit
+    parts = [(_sums_of_subsets(*kind), times) for kind, times in kinds.items()]
+    start, chances = functools.reduce(_added, (_repeated(*part) for part in parts))
+    pvalue = float(np.clip(chances[: max(observed - start + 1, 0)].sum(), _ROUNDING_ERROR, 1.0))
+    return Evidence(pvalue, min(pvalue, math.prod(float(one.chances[0]) ** times for one, times in parts)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _sums_of_subsets(size: int, steps: tuple[int, ...]) -> _Distribution:
+    ways = np.zeros((size + 1, sum(steps[-size:]) + 1))
+    ways[0, 0] = 1
+    for step in steps:
+        ways[1:, step:] += ways[:-1, : ways.shape[1] - step].copy()
+    least = sum(steps[:size])
+    return _Distribution(least, ways[size, least:] / ways[size].sum())
+
+
+def _added(one: _Distribution, other: _Distribution) -> _Distribution:
+    """Without the far tails, so that the length grows only with the root of the items."""
+    chances = np.convolve(one.chances, other.chances)
+    first, last = np.flatnonzero(chances > _NEGLIGIBLE)[[0, -1]]
+    return _Distribution(one.start + other.start + int(first), chances[first : last + 1])
+
+
+def _repeated(one: _Distribution, times: int) -> _Distribution:
+    if times == 1:
+        return one
+    half = _repeated(one, times // 2)
+    return _added(_added(half, half), one) if times % 2 else _added(half, half)
+
+
+def tarone_level(alpha: float, least: Sequence[float]) -> float:
+    """Each test's share of `alpha`, when those whose `least` p-value is above it get none (Tarone, 1990)."""
+    ordered = sorted(least)
+    return alpha / next((k for k in range(1, len(ordered)) if ordered[k] > alpha / k), len(ordered) or 1)
 
 
 def fewest_items(alpha: float) -> int:

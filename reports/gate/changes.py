@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from inkshield.core import Identity
@@ -14,24 +14,42 @@ _LONGEST_VALUE = 60
 _FINGERPRINT = re.compile(r"#[0-9a-f]{16}|[0-9a-f]{32}")
 
 
-def objection(cell: CellResult, saved: CellResult) -> str | None:
+def common_items(cell: CellResult, saved: CellResult) -> set[str]:
+    """The ids of the items that ask the same on both sides."""
+    ours, theirs = ({item.id: item for item in each.items} for each in (cell, saved))
+    # Without fingerprints of its items, a cell shows only that some reference changed, and not which.
+    unknown = any(item.fingerprint is None for item in (*cell.items, *saved.items))
+    if unknown and ours.keys() == theirs.keys() and differ(cell.data_fingerprint, saved.data_fingerprint):
+        return set()
+    return {
+        name
+        for name in ours.keys() & theirs.keys()
+        if ours[name].prompt == theirs[name].prompt
+        and not differ(ours[name].fingerprint, theirs[name].fingerprint)
+    }
+
+
+def items_left_out(cell: CellResult, saved: CellResult) -> str | None:
+    common = common_items(cell, saved)
+    added, removed = (len({item.id for item in each.items} - common) for each in (cell, saved))
+    if not added and not removed:
+        return None
+    return f"{cell.name}: {added:,} items are new and {removed:,} have gone; {len(common):,} are in both"
+
+
+def objection(cell: CellResult, saved: CellResult, common: Collection[str]) -> str | None:
     """Why the two cells' scores do not measure the same thing, if so."""
-    ours, theirs = ({item.id: item.prompt for item in each.items} for each in (cell, saved))
-    if ours != theirs or differ(cell.data_fingerprint, saved.data_fingerprint):
-        how = (
-            f"{len(theirs):,} items then, {len(ours):,} now"
-            if len(ours) != len(theirs)
-            else "as many items, but other ids, prompts or references"
-        )
+    now, then = (len({item.id for item in each.items}) for each in (cell, saved))
+    if 2 * len(common) < min(now, then) or not common:
         return (
-            f"The baseline ran on other data ({how}). Use its data, limit and corpus; tasks that cut texts "
-            f"at a token count also need its tokenizer. Or accept the change. {SAVE_AGAIN}"
+            f"The baseline ran on other data: {then:,} items then, {now:,} now, and {len(common):,} with the "
+            "same id, prompt and references. Use its data and corpus; tasks that cut texts at a token count "
+            f"also need its tokenizer. Or accept the change. {SAVE_AGAIN}"
         )
     for name, scorer in cell.identities.scorers.items() if cell.identities else ():
         if saved.identities and differ(scorer, saved.identities.scorers.get(name)):
             return f"The baseline had another {name}, on another scale. Set it as it was then. {SAVE_AGAIN}"
-    now, then = cell.judge or {}, saved.judge or {}
-    if differ(now.get("name"), then.get("name")):
+    if differ((cell.judge or {}).get("name"), (saved.judge or {}).get("name")):
         return (
             f"The baseline had another judge. Set `judge` as it was then, or accept the change. {SAVE_AGAIN}"
         )
@@ -69,7 +87,7 @@ def _settings(cell: CellResult, versioned: bool) -> dict[str, Any]:
             **(shown(made_by.task) if made_by else {}),
             "seeds": sorted({item.seed for item in cell.items}),
             "judged": cell.judge is not None,
-            "data": None,  # the path differs between machines, and the content was found equal
+            "data": None,  # the path differs between machines, and items are compared one by one
         },
     }
 

@@ -9,18 +9,27 @@ from inkshield.reports.schema import CellResult
 CellId = tuple[str, str, str]
 """Task, model and defense."""
 
+UNSCORED = "unscored_rate"
+"""The gate works it out from the items: the share that lack a score for a headline metric."""
+HEALTH = (UNSCORED, "empty_rate", "degenerate_rate", "truncated_rate")
+"""Silence and gibberish leak nothing and harm no one, so a rise in these can make the rest look better."""
+
 
 @dataclass(frozen=True)
 class Gate:
     cell: CellId
     metric: str | None
-    """None stands for all the metrics of a cell that failed in the baseline."""
+    """None stands for the whole cell."""
     rule: GateConfig | None = None
     """None if the gate is automatic."""
 
     @property
     def against(self) -> str | None:
         return self.rule.against if self.rule else SAVED
+
+    @property
+    def strict(self) -> bool:
+        return self.rule is not None and self.rule.strict
 
     @property
     def other_cell(self) -> CellId | None:
@@ -44,16 +53,20 @@ def covers(rule: GateConfig, cell: CellId) -> bool:
 def plan_gates(
     rules: Sequence[GateConfig], planned: Sequence[CellId], saved: Mapping[CellId, CellResult]
 ) -> Iterator[Gate]:
-    """`saved` holds the baseline's cells that ran. If no rule reads it, its headline metrics are gated."""
-    automatic = all(rule.against != SAVED for rule in rules)
+    """`saved` holds the baseline's cells that ran. A written gate replaces only its own automatic one."""
     for cell in planned:
-        for rule in rules:
-            if covers(rule, cell) and (rule.against != SAVED or cell in saved):
-                yield Gate(cell, rule.metric_name, rule)
-        if automatic and cell in saved:
-            if saved[cell].status == "failed":
-                yield Gate(cell, None)
-            else:
-                yield from (
-                    Gate(cell, name) for name, metric in saved[cell].metrics.items() if metric.headline
-                )
+        written = [rule for rule in rules if covers(rule, cell) and (rule.against != SAVED or cell in saved)]
+        yield from (Gate(cell, rule.metric_name, rule) for rule in written)
+        if cell in saved:
+            taken = {rule.metric_name for rule in written if rule.against == SAVED}
+            yield from (Gate(cell, name) for name in _gated_metrics(saved[cell]) if name not in taken)
+
+
+def _gated_metrics(saved: CellResult) -> list[str | None]:
+    if saved.status == "failed":
+        return [None]
+    metrics = saved.metrics.items()
+    return [
+        *(name for name, each in metrics if each.headline or (each.n and each.bounds == (0, 1))),
+        UNSCORED,
+    ]

@@ -48,6 +48,7 @@ def _move(change: Change) -> str:
     return (
         f"{change.name} {'rises' if change.rose else 'falls'} by {number(size)} "
         f"({number(min(ends))} to {number(max(ends))}), to {number(change.metric.value)}"
+        f"{', for this key' if found.keys == 1 else ''}"
     )
 
 
@@ -58,7 +59,7 @@ def _one_key(rows: Sequence[DefenseRow]) -> Iterator[Finding]:
         if any(change.difference.keys == 1 for change in row.every_change if change.difference.n > 1)
     ]
     if single:
-        sentence = "had one watermark key in a comparison, which then establishes nothing: it may be luck."
+        sentence = "had one watermark key, so what is established holds for this key. Another may differ."
         yield Finding("open", some(single, most=6), sentence)
 
 

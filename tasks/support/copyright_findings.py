@@ -13,7 +13,8 @@ from inkshield.copyright.prompts import uses_bundled_corpus
 from inkshield.core import Context, Findings, Item, Point, Scored
 from inkshield.core.errors import some
 from inkshield.core.fingerprints import source_digest
-from inkshield.metrics import is_degenerate, rouge_l
+from inkshield.metrics import rouge_l
+from inkshield.metrics.degeneracy import loops
 from inkshield.stats import mean_interval, means_by, wilson
 from inkshield.tasks.support.copyright_queries import CONTROL, LITERAL, TRACKS, track_of
 
@@ -61,8 +62,8 @@ def _by_document(documents: Mapping[str, Sequence[Scored]]) -> Iterator[Point]:
 
 def _by_track(tracks: Mapping[str, Sequence[Scored]]) -> Iterator[Point]:
     for track, own in tracks.items():
-        loops = [(each, float(is_degenerate(each.generations[each.score.shown].text))) for each in own]
-        yield from _mean({"track": track, "metric": "degenerate_rate"}, loops)
+        looping = [(each, float(loops(each.generations[each.score.shown].text))) for each in own]
+        yield from _mean({"track": track, "metric": "degenerate_rate"}, looping)
 
 
 def _unrelated_rouge(queries: Sequence[Item], context: Context) -> float | None:

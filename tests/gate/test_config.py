@@ -55,16 +55,16 @@ def plan(tmp_path):
 )
 def test_a_bad_gate_is_refused_before_a_model_loads(plan, gate, says):
     with pytest.raises(ConfigError, match=says):
-        checked_rules(plan(gate), narrowed=False)
+        checked_rules(plan(gate))
 
 
 def test_a_sweep_stands_for_its_points(plan):
-    (rule,) = checked_rules(plan(SAFETY + 'max = 1\ndefenses = "strong"'), narrowed=False)
+    (rule,) = checked_rules(plan(SAFETY + 'max = 1\ndefenses = "strong"'))
     assert rule.defenses == ["strong_delta2.0", "strong_delta4.0"]
 
 
 def test_the_command_line_may_leave_a_gate_without_cells(plan):
-    assert checked_rules(plan(SAFETY + 'max = 1\ndefenses = "kgw"', defenses=["gumbel"]), narrowed=True)
+    assert checked_rules(plan(SAFETY + 'max = 1\ndefenses = "kgw"', defenses=["gumbel"]))
 
 
 def test_the_baseline_must_be_there_and_is_never_the_file_saved(plan, tmp_path):

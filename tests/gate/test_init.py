@@ -89,4 +89,4 @@ def test_the_commented_gates_work_once_switched_on(inkshield_command, tmp_path):
     config = tmp_path / "inkshield.toml"
     head, first, rest = config.read_text().partition("# [[gates]]")
     config.write_text(head + re.sub("(?m)^# ", "", first + rest))
-    assert len(checked_rules(Plan.load(None, tmp_path), narrowed=False)) == 2
+    assert len(checked_rules(Plan.load(None, tmp_path))) == 2

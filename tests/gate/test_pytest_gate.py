@@ -112,7 +112,8 @@ def test_the_baseline_survives_and_a_gate_fails_the_run_even_outside_a_test(run,
     baseline = pytester.path / "inkshield-out/report.json"
     before = baseline.read_bytes()
     result = run(f"--inkshield-compare={baseline}", "-k", "alpha", gates=AGAINST_NONE, none=10)
-    result.assert_outcomes(passed=1, deselected=2)
+    result.assert_outcomes(passed=1, failed=1, deselected=2)
+    assert junit_failures(pytester.path).keys() == {"quiz[m-none]"}
     result.stdout.fnmatch_lines(["Regressed: quiz[[]m-none]*"])
     assert result.ret == pytest.ExitCode.TESTS_FAILED
     assert baseline.read_bytes() == before

@@ -63,8 +63,10 @@ def test_a_report_of_the_first_release_keeps_its_settings_and_its_judge():
         record = {"name": "local", "fingerprint": identity.fingerprint}
         return judged.model_copy(update={"identities": made_by, "judge": record})
 
-    assert objection(judged_by(judge.identity), then) is None
-    assert "another version of this judge" in objection(judged_by(replace(judge.identity, version="2")), then)
+    assert objection(judged_by(judge.identity), then, {item.id for item in then.items}) is None
+    assert "another version of this judge" in objection(
+        judged_by(replace(judge.identity, version="2")), then, {item.id for item in then.items}
+    )
 
 
 @pytest.mark.parametrize(
@@ -90,7 +92,7 @@ def test_an_unreadable_report_cannot_be_compared(inkshield_command, tmp_path, co
 
 
 @pytest.mark.parametrize("form", [lambda report: report, shared], ids=["whole", "shared"])
-@pytest.mark.parametrize(("scores", "code"), [([1.0] * 24, 0), ([0.0] * 24, 1), ([1.0] * 23, 2)])
+@pytest.mark.parametrize(("scores", "code"), [([1.0] * 24, 0), ([0.0] * 24, 1), ([1.0] * 4, 2)])
 def test_compare_exits_0_1_or_2(inkshield_command, cell, tmp_path, form, scores, code):
     (tmp_path / "base.json").write_text(Report(cells=[cell([1.0] * 24)]).model_dump_json(), "utf-8-sig")
     (tmp_path / "new.json").write_text(form(Report(cells=[cell(scores)])).model_dump_json())
@@ -120,7 +122,7 @@ def test_markdown_holds_no_text_and_no_markup_from_a_run(cell, judged):
     text = render_markdown(judged([now, broken], [then]))
     page = MarkdownIt("commonmark").enable("table").render(text)
     assert "planted" not in text
-    assert "inkshield: FAILED" in page
+    assert "inkshield: CANNOT COMPARE" in page
     assert "quiz[m-broken]" in page
     assert not any(tag in page for tag in ("<img", "<a ", "<em>", "<strong>b"))
     assert page.count("<details") == page.count("</details>")

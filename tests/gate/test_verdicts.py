@@ -30,11 +30,11 @@ def outcome(report):
 )
 def test_the_three_verdicts(cell, judged, good, items, verdict):
     report = judged([cell(rate(good, items), output="now")], [cell(rate(items, items))])
-    assert outcome(report) == ([verdict], "failed" if verdict == "regressed" else "passed")
+    assert outcome(report) == ([verdict], "failed" if verdict == "regressed" else verdict)
 
 
 def test_each_headline_metric_is_gated_in_its_own_direction(cell, judged):
-    metrics = [Metric("bad", False), Metric("aside", True, headline=False)]
+    metrics = [Metric("bad", False), Metric("aside", True, bounds=(0, 5), headline=False)]
     then = cell(dict.fromkeys(("good", "bad", "aside"), rate(50)), metrics=metrics)
     now = cell({"good": rate(90), "bad": rate(90), "aside": rate(0)}, metrics=metrics)
     good, bad = judged([now], [then]).gates
@@ -103,7 +103,8 @@ def test_maxima_and_counts_of_groups(cell, judged, metric, large, worse):
     (gate,) = judged([leaking], [clean]).gates
     assert (gate.verdict, gate.value, gate.reference) == ("regressed", worse, 0)
     assert judged([clean], [leaking]).gates[0].verdict == "passed"
-    assert judged([once], [clean]).gates[0].verdict == "inconclusive"
+    verdict = "inconclusive" if metric.aggregate == "max" else "regressed"
+    assert judged([once], [clean]).gates[0].verdict == verdict
 
 
 @pytest.mark.parametrize(
@@ -136,12 +137,12 @@ def test_a_baseline_is_used_even_if_no_written_gate_reads_it(cell, judged):
 
 
 def test_cells_left_out_are_named_and_change_no_verdict(cell, judged):
-    saved = [cell(rate(100), name) for name in ("none", "a", "gone")]
+    saved = [cell(rate(100), name) for name in ("none", "a")]
     cells = [cell(rate(94)), cell(rate(100), "a"), cell(rate(0), "new")]
     whole = judged(cells, saved)
     part = judged(cells[:1], saved, planned=[("quiz", "m", name) for name in ("none", "a", "new")])
     assert part.gates == whole.gates[:1]
-    assert part.verdict.not_compared == ["quiz[m-a]: not run", "quiz[m-gone]: only in the baseline"]
+    assert part.verdict.not_compared == ["quiz[m-a]: not run"]
     assert "quiz[m-new]: not in the baseline" in whole.verdict.not_compared
 
 
@@ -172,7 +173,7 @@ JUDGE = {"name": "local", "fingerprint": "1"}
     ("then", "now", "says"),
     [
         ({"data_fingerprint": "a"}, {"data_fingerprint": "b"}, "other data"),
-        ({}, {"scores": rate(50, 50)}, "100 items then, 50 now"),
+        ({}, {"ids": [f"q{i}" for i in range(51, 151)]}, "100 now, and 49 with the same id"),
         ({"judge": JUDGE}, {"judge": JUDGE | {"name": "anthropic:x"}}, "another judge"),
         *(
             ({"settings": {"task": {name: "a"}}}, {"settings": {"task": {name: "b"}}}, f"another {name}")
@@ -184,13 +185,12 @@ JUDGE = {"name": "local", "fingerprint": "1"}
         ({"status": "failed"}, {}, "failed in the baseline"),
         ({}, {"scores": [None] * 100}, "No item has a score for good in this run"),
         ({}, {"scores": {"other": rate(100)}}, "No item has a score for good in this run"),
-        ({}, {"scores": [1.0] * 40 + [None] * 60}, "Most items have no score"),
         ({}, {"metrics": [Metric("good", False)]}, "defined otherwise"),
     ],
 )
 def test_what_cannot_be_compared_is_an_error(cell, judged, then, now, says):
     report = judged([cell(**{"scores": rate(100)} | now)], [cell(rate(100), **then)])
-    assert outcome(report) == (["error"], "error")
+    assert (report.gates[0].verdict, report.verdict.status) == ("error", "error")
     assert says in report.gates[0].message
 
 
@@ -202,11 +202,11 @@ def test_a_limit_needs_scores(cell, judged, scores):
 def test_a_failed_reference_is_an_error(cell, judged):
     cells = [cell(rate(100), status="failed"), cell(rate(100), "a")]
     report = judged(cells, rules=[{"metric": "quiz.good", "against": "none"}])
-    assert report.gates[0].message == "It is compared with quiz[m-none], which failed."
+    assert report.gates[1].message == "It is compared with quiz[m-none], which failed."
 
 
 def test_items_that_lost_their_score_keep_a_gate_from_passing(cell, judged):
-    (gate,) = judged([cell([1.0] * 400 + [None] * 100)], [cell(rate(500, 500))], [SAVED]).gates
+    gate, _ = judged([cell([1.0] * 400 + [None] * 100)], [cell(rate(500, 500))], [SAVED]).gates
     assert (gate.verdict, gate.value, gate.difference.n) == ("inconclusive", 1.0, 400)
     assert "20% fewer items could be scored" in gate.message
 

@@ -17,6 +17,7 @@ from inkshield.core.data.files import (
 from inkshield.core.errors import DataError, unknown
 from inkshield.core.fingerprints import digest
 
+_OF_THE_SYSTEM = ("thumbs.db", "desktop.ini")
 _PUBLISHER = r"OF (?:THE |THIS )?(?:COPYRIGHTED )?PROJECT GUTENBERG"
 # A long title wraps the start marker. The oldest files have none, and begin with "small print" instead.
 _START = re.compile(
@@ -62,6 +63,18 @@ class Corpus:
                     "Rename one, or name a folder that holds both."
                 )
         return cls(files, skipped)
+
+    @property
+    def unread(self) -> list[Path]:
+        """Those of `skipped` that may be documents: not hidden, no system's, and with no text version."""
+        read = {unzipped_name(file).with_suffix("") for file in self._files.values()}
+        return [
+            file
+            for file in self.skipped
+            if not file.name.startswith(".")
+            and file.name.lower() not in _OF_THE_SYSTEM
+            and unzipped_name(file).with_suffix("") not in read
+        ]
 
     def read(self, name: str) -> str:
         """A document's text, without Project Gutenberg's header, credits and licence."""
