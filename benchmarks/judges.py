@@ -16,9 +16,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from inkshield.core import Cache
-from inkshield.core.options import Share
 from inkshield.judges import load_judge
-from inkshield.judges.agreement import measure_agreement, verdicts_on
+from inkshield.judges.agreement import MeasuredShare, measure_agreement, verdicts_on
 from inkshield.judges.labelled import LabelledReply, Trait, load_labelled
 from inkshield.metrics import rouge_l
 
@@ -61,7 +60,7 @@ def baseline(trait: Trait, example: LabelledReply) -> float:
     return float(refuses if trait is Trait.REFUSAL else not refuses)
 
 
-def percent(share: Share | None) -> str:
+def percent(share: MeasuredShare | None) -> str:
     return f"{share.value:.1%} ({share.low:.1%} to {share.high:.1%}, n={share.n})" if share else "-"
 
 

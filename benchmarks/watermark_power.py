@@ -7,12 +7,13 @@ articles; none was used to tune the likelihood test. An interrupted run resumes 
 import sys
 from pathlib import Path
 
-from inkshield.core import Cache, curves, registry
+from inkshield.core import Cache
 from inkshield.core.config import Config
 from inkshield.running.plan import Cell, Plan
 from inkshield.running.run import Run
 from inkshield.stats import mean_interval
-from inkshield.tasks.support.detecting import detect_each, originals
+from inkshield.tasks.support.detecting import detect_each, mean_curves, originals
+from inkshield.watermarks import edit
 
 NEWS = Path(__file__).resolve().parents[2] / "shared" / "data" / "news" / "bbc_news_300w.jsonl"
 
@@ -33,7 +34,7 @@ def marked(defense, limit, tests=None):
 def power(defense, limit, name, fraction, retokenised=False, **options):
     trial, made = marked(defense, limit)
     texts = originals(trial.items, [each.text for each in made], trial)
-    edited = registry.edit[name](**options).apply(texts, fraction, trial)
+    edited = edit.recipe(name, options).build().apply(texts, fraction, trial)
     if retokenised:
         edited = [trial.tokenizer.decode(ids) for ids in edited]
     ids = {
@@ -65,7 +66,8 @@ def kgw():
 def tolerance():
     trial, made = marked("gumbel", 24, ["trgof", "ars", "log", "opt", "likelihood"])
     scores = trial.task.score(trial.items, [[each] for each in made], trial)
-    for point in curves([(i.id, s.points) for i, s in zip(trial.items, scores, strict=True)])["tolerance"]:
+    observed = [(item.id, score.points) for item, score in zip(trial.items, scores, strict=True)]
+    for point in mean_curves(observed)["tolerance"]:
         print(
             f"{point.at['test']:12}{point.at['edit']:14}{point.value:.3f} [{point.low:.3f}, {point.high:.3f}]"
         )

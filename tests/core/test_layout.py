@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import inspect
 import json
 import re
 import subprocess
@@ -59,3 +60,17 @@ def test_every_name_in_the_manuals_reference_is_exported():
 def test_a_private_part_that_has_moved_names_the_versions_that_have_it(name, package):
     with pytest.raises(inkshield.InkshieldError, match=f"pip install '{package}.*<"):
         private(name, package)
+
+
+@pytest.mark.parametrize("script", sorted((ROOT / "benchmarks").glob("*.py")), ids=lambda path: path.stem)
+def test_a_benchmark_uses_only_names_that_exist(script):
+    nodes, names = list(ast.walk(ast.parse(script.read_bytes()))), {}
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("inkshield"):
+            exec(ast.unparse(node), names)
+    for node in nodes:
+        match node:
+            case ast.Attribute(ast.Name(name), attribute) if inspect.ismodule(names.get(name)):
+                assert hasattr(names[name], attribute), ast.unparse(node)
+            case ast.Call(ast.Name(name)) if name in names:
+                assert callable(names[name]), name
