@@ -2,7 +2,7 @@
 
 import difflib
 import inspect
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from types import CodeType
 from typing import Any
 
@@ -26,31 +26,70 @@ def check_hooks(kind: type, options: Collection[str]) -> None:
     for name in written.keys() & hooks.keys():
         _check_arguments(f"{kind.__name__}.{name}", written[name], hooks[name])
 
-    members = [member for each in kind.__mro__ if each not in bases for member in vars(each).values()]
-    used = {name for member in members for name in _names_in(_code_of(member))}
-    acts = any(inspect.isfunction(hooks.get(name)) for name in written)
-    for name in sorted(written.keys() - hooks.keys() - used - set(options)):
-        # A class with no hook at all must have meant its method for one, however unlike the names.
-        cutoff = 0.0 if inspect.isfunction(written[name]) and not acts else _NEAR
-        if nearest := difflib.get_close_matches(name, hooks.keys() - written.keys(), 1, cutoff):
+    used = set(_names_used(each for each in kind.__mro__ if each not in bases))
+    free = {name: hook for name, hook in hooks.items() if name not in written}
+    for name in sorted(written.keys() - hooks.keys() - used):
+        if name in options:
+            inherited = [each for each in free if each in options]
+            if nearest := difflib.get_close_matches(name, inherited, 1, _NEAR):
+                raise ConfigError(
+                    f"{kind.__name__} never reads its option {name!r}. Did you mean {nearest[0]!r}? "
+                    "If not, give it a name that is less alike."
+                )
+        elif nearest := difflib.get_close_matches(name, free, 1, _NEAR) or difflib.get_close_matches(
+            name, _meant_for(kind, name, written, hooks), 1, 0.0
+        ):
             raise ConfigError(
                 f"{kind.__name__}.{name} is not a hook, so it would never be used. Did you mean "
                 f"{nearest[0]!r}? If it is a helper of your own, begin its name with an underscore."
             )
 
 
+def _meant_for(kind: type, name: str, written: Mapping[str, Any], hooks: Mapping[str, Any]) -> list[str]:
+    """The hooks that a method which nothing calls may have been meant as, however unlike the names."""
+    if not inspect.isfunction(written[name]):
+        return []
+    methods = {each for each, hook in hooks.items() if inspect.isfunction(hook)}
+    inherits_a_job = any(is_built_in(each) and vars(each).get("_registered") for each in kind.__mro__)
+    if not inherits_a_job and methods.isdisjoint(written):
+        return list(methods)
+    taken = _positional(written[name])
+    if name not in vars(kind) or len(taken) < 2:  # a base's helper may be for another subclass
+        return []
+    return [each for each in methods - written.keys() if _positional(hooks[each]) == taken]
+
+
 def _public(kinds: Sequence[type]) -> dict[str, Any]:
     return {name: member for kind in kinds for name, member in vars(kind).items() if name[0] != "_"}
 
 
+def _positional(function: Callable[..., Any], required: bool = False) -> list[str]:
+    return [
+        p.name
+        for p in inspect.signature(function).parameters.values()
+        if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) and (p.default is p.empty or not required)
+    ]
+
+
 def _check_arguments(name: str, written: object, hook: object) -> None:
     if inspect.isfunction(written) and inspect.isfunction(hook):
-        parameters = inspect.signature(hook).parameters.values()
-        passed = [p.name for p in parameters if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD]
+        passed = _positional(hook, required=True)
+        error = ConfigError(f"{name} must take the arguments ({', '.join(passed)}).")
+        if len(_positional(written, required=True)) > len(_positional(hook)):
+            raise error
         try:
             inspect.signature(written).bind_partial(*passed)
         except TypeError:
-            raise ConfigError(f"{name} must take the arguments ({', '.join(passed)}).") from None
+            raise error from None
+
+
+def _names_used(kinds: Iterable[type]) -> Iterator[str]:
+    """A member's mention of its own name is no use of it, nor is a dataclass's storing of a field."""
+    for kind in kinds:
+        for own, member in vars(kind).items():
+            code = _code_of(member)
+            if not (own == "__init__" and getattr(code, "co_filename", "") == "<string>"):
+                yield from (name for name in _names_in(code) if name != own)
 
 
 def _code_of(member: Any) -> object:

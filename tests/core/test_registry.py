@@ -223,3 +223,55 @@ def test_a_judge_takes_its_options_from_its_name_and_its_rulings_are_checked():
         load_judge("fixed:7").refused(["a"], ["b"])
     with pytest.raises(ConfigError, match="a Grade"):
         load_judge("fixed").grade_answers(["a"], ["b"], ["c"])
+
+
+def test_a_misspelt_hook_is_not_hidden_by_its_own_body_or_by_another_hook():
+    class Mentions(Defense):
+        def weight(self, model):
+            return model.network.lm_head.weight
+
+    class Prepared(Defense):
+        def prepare(self, setup): ...
+
+        def process_logits(self, step): ...
+
+    class Inherits(KGW):
+        def process_logits(self, step): ...
+
+    for kind, nearest in (Mentions, "weights"), (Prepared, "edit_logits"), (Inherits, "edit_logits"):
+        with pytest.raises(ConfigError, match=f"Did you mean '{nearest}'"):
+            kind()
+
+
+def test_a_subclass_that_only_changes_a_default_may_have_a_helper():
+    @inkshield.defense("strong")
+    class Strong(KGW):
+        delta = 5.0
+
+        def explain(self):
+            return f"A bias of {self.delta:g}"
+
+    assert Strong().explain() == "A bias of 5"
+
+
+def test_a_hook_that_wants_more_than_it_is_given_is_refused():
+    with pytest.raises(ConfigError, match=r"must take the arguments \(self, step\)"):
+
+        @inkshield.defense("greedy")
+        class Greedy(Defense):
+            def edit_logits(self, step, model): ...
+
+
+def test_a_misspelt_default_is_refused_with_an_annotation_too():
+    with pytest.raises(ConfigError, match=r"never reads its option 'max_tokens'.*'max_new_tokens'"):
+
+        @inkshield.task("short")
+        class Short(Safety):
+            max_tokens: int = 5
+
+    @inkshield.task("reads")
+    class Reads(Safety):
+        max_tokens: int = 5
+
+        def select(self, items):
+            return [item for item in items if len(item.prompt.split()) <= self.max_tokens]
