@@ -18,8 +18,9 @@ def is_built_in(kind: type) -> bool:
 
 def check_hooks(kind: type, options: Collection[str]) -> None:
     bases = [each for each in reversed(kind.__mro__) if is_built_in(each)]
-    hooks = _public(bases)
-    written = _public([each for each in reversed(kind.__mro__) if each not in bases])
+    abstract = {name for each in bases for name in getattr(each, "__abstractmethods__", ())}
+    hooks = _public(bases, abstract)
+    written = _public([each for each in reversed(kind.__mro__) if each not in bases], abstract)
     for name in (each.name for each in fields_of(kind)):
         if inspect.isroutine(hooks.get(name)) or isinstance(hooks.get(name), property):
             raise ConfigError(f"{kind.__name__} has the option {name!r}, which its base uses. Rename it.")
@@ -43,6 +44,9 @@ def check_hooks(kind: type, options: Collection[str]) -> None:
                 f"{kind.__name__}.{name} is not a hook, so it would never be used. Did you mean "
                 f"{nearest[0]!r}? If it is a helper of your own, begin its name with an underscore."
             )
+    for name in sorted(getattr(kind, "__abstractmethods__", ())):
+        taken = f"({', '.join(_positional(hooks[name]))})" if inspect.isfunction(hooks.get(name)) else ""
+        raise ConfigError(f"{kind.__name__} must define {name}{taken}.")
 
 
 def _meant_for(kind: type, name: str, written: Mapping[str, Any], hooks: Mapping[str, Any]) -> list[str]:
@@ -52,15 +56,20 @@ def _meant_for(kind: type, name: str, written: Mapping[str, Any], hooks: Mapping
     methods = {each for each, hook in hooks.items() if inspect.isfunction(hook)}
     inherits_a_job = any(is_built_in(each) and vars(each).get("_registered") for each in kind.__mro__)
     if not inherits_a_job and methods.isdisjoint(written):
-        return list(methods)
+        return list(getattr(kind, "__abstractmethods__", ()) or methods)
     taken = _positional(written[name])
     if name not in vars(kind) or len(taken) < 2:  # a base's helper may be for another subclass
         return []
     return [each for each in methods - written.keys() if _positional(hooks[each]) == taken]
 
 
-def _public(kinds: Sequence[type]) -> dict[str, Any]:
-    return {name: member for kind in kinds for name, member in vars(kind).items() if name[0] != "_"}
+def _public(kinds: Sequence[type], also: Collection[str]) -> dict[str, Any]:
+    return {
+        name: member
+        for kind in kinds
+        for name, member in vars(kind).items()
+        if name[0] != "_" or name in also
+    }
 
 
 def _positional(function: Callable[..., Any], required: bool = False) -> list[str]:

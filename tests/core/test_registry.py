@@ -275,3 +275,22 @@ def test_a_misspelt_default_is_refused_with_an_annotation_too():
 
         def select(self, items):
             return [item for item in items if len(item.prompt.split()) <= self.max_tokens]
+
+
+def test_a_missing_hook_is_named_at_registration():
+    with pytest.raises(ConfigError, match=r"Mute must define rule\(self, question, cases\)"):
+
+        @inkshield.judge("mute")
+        class Mute(inkshield.Judge): ...
+
+    with pytest.raises(ConfigError, match="Did you mean '__call__'"):
+
+        @inkshield.reward("scores")
+        class Scores(inkshield.Reward):
+            def score(self, prompts, replies): ...
+
+    @inkshield.reward("helped")
+    class Helped(inkshield.Reward):
+        def __call__(self, prompts, replies): ...
+
+        def explain(self): ...
