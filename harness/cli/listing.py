@@ -42,8 +42,8 @@ def list_all(
         print(heading)
         registry = registries()[kind]
         for name, entry in registry.all().items():
-            summary = (inspect.getdoc(entry.factory) or "").partition("\n")[0]
-            print(f"\n  {name}: {summary}")
+            summary = inspect.cleandoc(entry.factory.__doc__ or "").partition("\n")[0]
+            print(f"\n  {name}: {summary}" if summary else f"\n  {name}")
             metrics = getattr(entry.factory, "metrics", ())
             for metric in metrics if isinstance(metrics, Sequence) else ():  # lm-eval's depend on its task
                 direction = "higher" if metric.higher_is_better else "lower"

@@ -31,6 +31,12 @@ class _RecordsOptions(ABCMeta):
 
     _registered: Registration | None
 
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        """Without this, `help` and notebooks would show the parameters of `__call__` below."""
+        signature = inspect.signature(inspect.getattr_static(cls, "__init__"))
+        return signature.replace(parameters=list(signature.parameters.values())[1:])
+
     def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
         declared = options_of(cls)
         given = {**set_in_body(cls), **dict(zip(declared, arguments, strict=False)), **keywords}

@@ -97,7 +97,9 @@ class Registry(Generic[C]):
             owner = next(base for base in each.__mro__ if "__init__" in vars(base))
             takes_fields = owner is object or (owner is not each and "__dataclass_fields__" in vars(owner))
             if takes_fields and (each is kind or (issubclass(each, Component) and not is_built_in(each))):
+                summary = each.__doc__
                 dataclass(each, kw_only=True, eq=False, repr=False)
+                each.__doc__ = summary  # or one with no docstring would get its signature as one
         options_of(kind)
         if not vars(kind).get("_registered"):
             kind._registered = entry

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.util
+import inspect
 import sys
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 import inkshield
 from inkshield import Cache, ConfigError, Defense, Task
+from inkshield.cli.listing import list_all
 from inkshield.core.config import Config
 from inkshield.core.options import defaults
 from inkshield.core.registry import registries
@@ -294,3 +296,18 @@ def test_a_missing_hook_is_named_at_registration():
         def __call__(self, prompts, replies): ...
 
         def explain(self): ...
+
+
+def test_a_component_shows_its_own_signature_and_never_as_its_summary(capsys, tmp_path, monkeypatch):
+    @inkshield.reward("bare")
+    class Bare(inkshield.Reward):
+        sign: int = 1
+
+        def __call__(self, prompts, replies): ...
+
+    assert list(inspect.signature(Bare).parameters) == ["sign"]
+    assert "delta" in inspect.signature(KGW).parameters
+    assert Bare().measures == "a reward of your own"
+    monkeypatch.chdir(tmp_path)
+    list_all()
+    assert "\n  bare\n" in capsys.readouterr().out
