@@ -15,6 +15,7 @@ from inkshield.core.errors import ConfigError, located, unknown
 from inkshield.core.keys import KEY_VARIABLE, key_fingerprint, key_number
 from inkshield.core.options import defaults
 from inkshield.core.registry import Recipe
+from inkshield.core.secrets import is_secret
 from inkshield.running.catalogue import Catalogue, StackRecipe
 from inkshield.watermarks.schemes.gumbel import VLLM_WINDOW
 
@@ -115,10 +116,10 @@ def _recipe(saved: Identity, path: Path) -> Recipe[Defense]:
             "Name the file that does with --plugin."
         )
     declared = defaults(defenses[saved.name].factory)
+    # Of an option that is named like a secret, a report holds only a fingerprint.
+    options = {k: v for k, v in saved.options.items() if k in declared and not is_secret(k)}
     with located(str(path)):
-        return defenses.recipe(
-            saved.name, {k: v for k, v in saved.options.items() if k in declared}, path.parent
-        )
+        return defenses.recipe(saved.name, options, path.parent)
 
 
 def _assigned(assignment: str) -> tuple[str, Any]:

@@ -4,7 +4,7 @@ import inspect
 import json
 import uuid
 from abc import ABCMeta
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -85,16 +85,18 @@ class Component(metaclass=_RecordsOptions):
         """What caches are keyed on and reports show."""
         name, version = _name_and_version(type(self))
         options, learnt = vars(self)["_options"], self.settings()
-        if made_by := vars(self).get(
-            "_made_by"
-        ):  # a function, which may have hidden its options in a closure
+        given = dict(options)
+        # A function, which may have hidden its options in a closure.
+        if made_by := vars(self).get("_made_by"):
             function, arguments = made_by
             name, version = function.name, f"{function.version}/{version.partition('@')[0]}"
-            options, learnt = arguments, {**options, **learnt}
-        key = getattr(self, self._secret, None)
+            options, learnt, given = arguments, {**options, **learnt}, given | arguments
+        places = getattr(self, self._secret, None), vars(self).get("_keyed_with"), given.get(self._secret)
+        key = next((each for each in places if each is not None), None)
+        hidden = list(filter(is_secret, given))
         try:
             options, learnt, about = (
-                _frozen(each, self._secret) for each in (options, learnt, self._about())
+                _frozen(each, self._secret, hidden) for each in (options, learnt, self._about())
             )
         except (TypeError, ValueError) as error:
             raise ConfigError(
@@ -140,11 +142,11 @@ def file_version(code: Any) -> str:
         return uuid.uuid4().hex
 
 
-def _frozen(values: Mapping[str, Any], secret: str) -> dict[str, Any]:
-    """A copy in plain JSON, which no later change to a value can reach."""
+def _frozen(values: Mapping[str, Any], secret: str, hidden: Sequence[str]) -> dict[str, Any]:
+    """A copy in plain JSON, which no later change to a value can reach. The `hidden` become fingerprints."""
     shown = {name: value for name, value in values.items() if name != secret}
     copy: dict[str, Any] = json.loads(json.dumps(shown, default=_as_json))
-    return copy
+    return copy | {name: key_fingerprint(digest(copy[name])) for name in hidden if copy.get(name)}
 
 
 def _as_json(value: Any) -> object:

@@ -15,6 +15,7 @@ from inkshield.core.components import Component, Registration, file_version, opt
 from inkshield.core.errors import ConfigError, located, unknown
 from inkshield.core.hooks import is_built_in
 from inkshield.core.options import Factory, checked, defaults
+from inkshield.core.secrets import refuse_secrets
 
 C = TypeVar("C", bound=Component)
 F = TypeVar("F", bound=Factory)
@@ -137,6 +138,7 @@ class Registry(Generic[C]):
         with located(f"The {self.kind} {name!r}"):
             if value := first[1:].strip():
                 options[declared[0] if declared else value] = value
+            refuse_secrets(dict.fromkeys(options), f"Have the {self.kind} read it from the environment.")
             return self.recipe(name, options)
 
 

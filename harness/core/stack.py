@@ -49,6 +49,9 @@ class Stack:
     def with_key(self, key: int | str) -> "Stack":
         """Itself if no part has a key, so that its requests stay in one batch."""
         parts = tuple(part.with_key(key) for part in self.parts)
+        for keyed, part in zip(parts, self.parts, strict=True):
+            if keyed is not part:  # for its identity, wherever a defense of one's own keeps the key
+                vars(keyed)["_keyed_with"] = key
         return self if all(map(operator.is_, parts, self.parts)) else Stack(parts)
 
     def weights(self, model: Model) -> Model:

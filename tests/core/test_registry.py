@@ -1,5 +1,6 @@
 """What registration checks, and what an identity holds."""
 
+import copy
 import dataclasses
 import importlib.util
 import inspect
@@ -311,3 +312,36 @@ def test_a_component_shows_its_own_signature_and_never_as_its_summary(capsys, tm
     monkeypatch.chdir(tmp_path)
     list_all()
     assert "\n  bare\n" in capsys.readouterr().out
+
+
+def test_a_secret_is_refused_in_a_name_and_hidden_as_a_default():
+    @inkshield.judge("paid")
+    class Paid(inkshield.Judge):
+        api_key: str = "hunter2"
+
+        def rule(self, question, cases): ...
+
+    inkshield.judge("made")(lambda token="hunter2": Paid())
+
+    for name in "paid?api_key=hunter3", "paid:hunter3":
+        with pytest.raises(ConfigError, match="api_key would be written") as raised:
+            load_judge(name)
+        assert "hunter" not in str(raised.value)
+    assert "hunter" not in repr([load_judge(name).identity for name in ("paid", "made")])
+    assert Paid().identity != Paid(api_key="hunter3").identity
+
+
+def test_two_keys_are_two_identities_wherever_a_defense_keeps_them():
+    class Given(Defense):
+        def __init__(self, key):
+            self._seed = key
+
+    class Keyed(Defense):
+        def with_key(self, key):
+            keyed = copy.copy(self)
+            keyed._seed = key
+            return keyed
+
+    assert Given("a").identity != Given("b").identity
+    first, second = (inkshield.Stack.of(Keyed()).with_key(key).parts[0].identity for key in "ab")
+    assert first != second
