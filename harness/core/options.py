@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import keyword
 import math
+import sys
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
@@ -60,15 +61,31 @@ def _initialiser(factory: Factory) -> Factory:
     return factory.__init__ if inspect.isclass(factory) else factory
 
 
+def _annotation(factory: Any, name: str) -> Any:
+    """Only this one is evaluated, since others may name what is imported just for type checkers."""
+    if any(each.name == name for each in fields_of(factory)):
+        # A dataclass's generated __init__ cannot resolve annotations that its bases wrote as strings.
+        owner: Any = next(each for each in factory.__mro__ if name in inspect.get_annotations(each))
+        scope = {**vars(owner), **getattr(sys.modules.get(owner.__module__), "__dict__", {})}
+    else:
+        owner = inspect.unwrap(_initialiser(factory))
+        scope = getattr(owner, "__globals__", {})
+    alone = types.SimpleNamespace(__annotations__={name: inspect.get_annotations(owner).get(name, Any)})
+    try:
+        return typing.get_type_hints(alone, scope, include_extras=True)[name]
+    except NameError as error:
+        raise ConfigError(
+            f"The type of the option {name!r} cannot be checked: {error}. Define or import it at the top of "
+            "the file, and not under TYPE_CHECKING."
+        ) from None
+
+
 @cache
 def _validator(factory: Factory, name: str) -> Any:
     from pydantic import ConfigDict, TypeAdapter
 
-    # A dataclass's generated __init__ cannot resolve annotations that its bases wrote as strings.
-    is_field = any(each.name == name for each in fields_of(factory))
-    hints = typing.get_type_hints(factory if is_field else _initialiser(factory), include_extras=True)
     # In a tuple, since pydantic takes no config for a type that may have its own.
-    wrapped: Any = types.GenericAlias(tuple, hints.get(name, Any))
+    wrapped: Any = types.GenericAlias(tuple, _annotation(factory, name))
     return TypeAdapter(wrapped, config=ConfigDict(arbitrary_types_allowed=True))
 
 
@@ -82,7 +99,8 @@ def checked(factory: Factory, options: Mapping[str, Any], folder: Path | None = 
         if name not in declared:
             raise ConfigError(unknown("option", name, declared))
         try:
-            (value,) = _validator(factory, name).validate_python((value,))
+            if value is not None or declared[name] is not None:  # `n: int = None` must take its default
+                (value,) = _validator(factory, name).validate_python((value,))
         except ValidationError as error:
             given = "" if is_secret(name) else f", got {value!r}"
             raise ConfigError(f"{name.rstrip('_')}: {error.errors()[0]['msg']}{given}.") from None

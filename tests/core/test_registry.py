@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 from hypothesis import given
@@ -22,6 +23,9 @@ from inkshield.running.catalogue import Catalogue
 from inkshield.running.plan import Plan
 from inkshield.tasks import Safety
 from inkshield.watermarks import KGW, Watermark
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 pytestmark = pytest.mark.usefixtures("own_names")
 
@@ -345,3 +349,19 @@ def test_two_keys_are_two_identities_wherever_a_defense_keeps_them():
     assert Given("a").identity != Given("b").identity
     first, second = (inkshield.Stack.of(Keyed()).with_key(key).parts[0].identity for key in "ab")
     assert first != second
+
+
+def test_only_the_types_of_the_options_given_are_evaluated():
+    @inkshield.defense("typed")
+    class Typed(Defense):
+        most: "int" = None
+        bias: "Tensor | None" = None
+
+    @inkshield.defense("made")
+    def made(most: "int" = 1, bias: "Tensor | None" = None):
+        return Typed(most=most)
+
+    assert Typed(most="2").most == inkshield.defense.recipe("made", {"most": "2"}).build().most == 2
+    assert Typed(**Typed().identity.options).most is None  # as detect --report rebuilds it
+    with pytest.raises(ConfigError, match=r"'bias'.*TYPE_CHECKING"):
+        Typed(bias=[1])
