@@ -203,3 +203,13 @@ def test_the_commands_find_a_watermark_in_conftest(user, tiny):
 def test_a_conftest_that_has_no_use_for_inkshield_is_not_imported(user):
     user.write("conftest.py", "raise SystemExit('imported')")
     assert "gumbel:" in user.run("inkshield", "list")
+
+
+@pytest.mark.parametrize("marks", [".marks", "tests.marks", "beside"])
+def test_a_conftest_may_import_what_it_could_under_pytest(user, marks):
+    for name in "tests/marks.py", "beside.py":
+        user.write(name, CONFTEST)
+    if marks != "beside":
+        user.write("tests/__init__.py", "")
+    user.write("tests/conftest.py", f"import inkshield\nfrom {marks} import house")
+    assert "house: Our own mark." in user.run("inkshield", "list")
