@@ -15,6 +15,7 @@ from inkshield.core.components import Component, Registration, file_version, opt
 from inkshield.core.errors import ConfigError, located, unknown
 from inkshield.core.hooks import is_built_in
 from inkshield.core.options import Factory, checked, defaults
+from inkshield.core.secrets import refuse_secrets
 
 C = TypeVar("C", bound=Component)
 F = TypeVar("F", bound=Factory)
@@ -97,7 +98,9 @@ class Registry(Generic[C]):
             owner = next(base for base in each.__mro__ if "__init__" in vars(base))
             takes_fields = owner is object or (owner is not each and "__dataclass_fields__" in vars(owner))
             if takes_fields and (each is kind or (issubclass(each, Component) and not is_built_in(each))):
+                summary = each.__doc__
                 dataclass(each, kw_only=True, eq=False, repr=False)
+                each.__doc__ = summary  # or one with no docstring would get its signature as one
         options_of(kind)
         if not vars(kind).get("_registered"):
             kind._registered = entry
@@ -135,6 +138,7 @@ class Registry(Generic[C]):
         with located(f"The {self.kind} {name!r}"):
             if value := first[1:].strip():
                 options[declared[0] if declared else value] = value
+            refuse_secrets(dict.fromkeys(options), f"Have the {self.kind} read it from the environment.")
             return self.recipe(name, options)
 
 

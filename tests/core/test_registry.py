@@ -1,9 +1,12 @@
 """What registration checks, and what an identity holds."""
 
+import copy
 import dataclasses
 import importlib.util
+import inspect
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 from hypothesis import given
@@ -11,6 +14,7 @@ from hypothesis import strategies as st
 
 import inkshield
 from inkshield import Cache, ConfigError, Defense, Task
+from inkshield.cli.listing import list_all
 from inkshield.core.config import Config
 from inkshield.core.options import defaults
 from inkshield.core.registry import registries
@@ -19,6 +23,9 @@ from inkshield.running.catalogue import Catalogue
 from inkshield.running.plan import Plan
 from inkshield.tasks import Safety
 from inkshield.watermarks import KGW, Watermark
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 pytestmark = pytest.mark.usefixtures("own_names")
 
@@ -223,3 +230,138 @@ def test_a_judge_takes_its_options_from_its_name_and_its_rulings_are_checked():
         load_judge("fixed:7").refused(["a"], ["b"])
     with pytest.raises(ConfigError, match="a Grade"):
         load_judge("fixed").grade_answers(["a"], ["b"], ["c"])
+
+
+def test_a_misspelt_hook_is_not_hidden_by_its_own_body_or_by_another_hook():
+    class Mentions(Defense):
+        def weight(self, model):
+            return model.network.lm_head.weight
+
+    class Prepared(Defense):
+        def prepare(self, setup): ...
+
+        def process_logits(self, step): ...
+
+    class Inherits(KGW):
+        def process_logits(self, step): ...
+
+    for kind, nearest in (Mentions, "weights"), (Prepared, "edit_logits"), (Inherits, "edit_logits"):
+        with pytest.raises(ConfigError, match=f"Did you mean '{nearest}'"):
+            kind()
+
+
+def test_a_subclass_that_only_changes_a_default_may_have_a_helper():
+    @inkshield.defense("strong")
+    class Strong(KGW):
+        delta = 5.0
+
+        def explain(self):
+            return f"A bias of {self.delta:g}"
+
+    assert Strong().explain() == "A bias of 5"
+
+
+def test_a_hook_that_wants_more_than_it_is_given_is_refused():
+    with pytest.raises(ConfigError, match=r"must take the arguments \(self, step\)"):
+
+        @inkshield.defense("greedy")
+        class Greedy(Defense):
+            def edit_logits(self, step, model): ...
+
+
+def test_a_misspelt_default_is_refused_with_an_annotation_too():
+    with pytest.raises(ConfigError, match=r"never reads its option 'max_tokens'.*'max_new_tokens'"):
+
+        @inkshield.task("short")
+        class Short(Safety):
+            max_tokens: int = 5
+
+    @inkshield.task("reads")
+    class Reads(Safety):
+        max_tokens: int = 5
+
+        def select(self, items):
+            return [item for item in items if len(item.prompt.split()) <= self.max_tokens]
+
+
+def test_a_missing_hook_is_named_at_registration():
+    with pytest.raises(ConfigError, match=r"Mute must define rule\(self, question, cases\)"):
+
+        @inkshield.judge("mute")
+        class Mute(inkshield.Judge): ...
+
+    with pytest.raises(ConfigError, match="Did you mean '__call__'"):
+
+        @inkshield.reward("scores")
+        class Scores(inkshield.Reward):
+            def score(self, prompts, replies): ...
+
+    @inkshield.reward("helped")
+    class Helped(inkshield.Reward):
+        def __call__(self, prompts, replies): ...
+
+        def explain(self): ...
+
+
+def test_a_component_shows_its_own_signature_and_never_as_its_summary(capsys, tmp_path, monkeypatch):
+    @inkshield.reward("bare")
+    class Bare(inkshield.Reward):
+        sign: int = 1
+
+        def __call__(self, prompts, replies): ...
+
+    assert list(inspect.signature(Bare).parameters) == ["sign"]
+    assert "delta" in inspect.signature(KGW).parameters
+    assert Bare().measures == "a reward of your own"
+    monkeypatch.chdir(tmp_path)
+    list_all()
+    assert "\n  bare\n" in capsys.readouterr().out
+
+
+def test_a_secret_is_refused_in_a_name_and_hidden_as_a_default():
+    @inkshield.judge("paid")
+    class Paid(inkshield.Judge):
+        api_key: str = "hunter2"
+
+        def rule(self, question, cases): ...
+
+    inkshield.judge("made")(lambda token="hunter2": Paid())
+
+    for name in "paid?api_key=hunter3", "paid:hunter3":
+        with pytest.raises(ConfigError, match="api_key would be written") as raised:
+            load_judge(name)
+        assert "hunter" not in str(raised.value)
+    assert "hunter" not in repr([load_judge(name).identity for name in ("paid", "made")])
+    assert Paid().identity != Paid(api_key="hunter3").identity
+
+
+def test_two_keys_are_two_identities_wherever_a_defense_keeps_them():
+    class Given(Defense):
+        def __init__(self, key):
+            self._seed = key
+
+    class Keyed(Defense):
+        def with_key(self, key):
+            keyed = copy.copy(self)
+            keyed._seed = key
+            return keyed
+
+    assert Given("a").identity != Given("b").identity
+    first, second = (inkshield.Stack.of(Keyed()).with_key(key).parts[0].identity for key in "ab")
+    assert first != second
+
+
+def test_only_the_types_of_the_options_given_are_evaluated():
+    @inkshield.defense("typed")
+    class Typed(Defense):
+        most: "int" = None
+        bias: "Tensor | None" = None
+
+    @inkshield.defense("made")
+    def made(most: "int" = 1, bias: "Tensor | None" = None):
+        return Typed(most=most)
+
+    assert Typed(most="2").most == inkshield.defense.recipe("made", {"most": "2"}).build().most == 2
+    assert Typed(**Typed().identity.options).most is None  # as detect --report rebuilds it
+    with pytest.raises(ConfigError, match=r"'bias'.*TYPE_CHECKING"):
+        Typed(bias=[1])
