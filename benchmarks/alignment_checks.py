@@ -42,7 +42,7 @@ def established(keys: int, luck: float, shift: float) -> tuple[float, float]:
 
 def alarms() -> None:
     print("| keys | false alarms, items alone | false alarms, over keys | a 15-point rise is found |")
-    for keys in (1, 3, 10, 20, 100):
+    for keys in (3, 10, 20, 100):
         naive, ours = established(keys, luck=0.1, shift=0)
         print(f"| {keys} | {naive:.1%} | {ours:.1%} | {established(keys, luck=0.1, shift=0.15)[1]:.0%} |")
 

@@ -100,7 +100,7 @@ def run(folder, config, *arguments):
 
 
 def nine_items_worse(folder):
-    """For every rate of every cell, whether `compare` fails when nine of its items worsen and none improves."""
+    """For each rate of each cell, whether `compare` fails when nine items worsen and none improves."""
     whole, baseline = json.loads((folder / "whole.json").read_text()), folder / "nine.json"
     for at, cell in enumerate(whole["cells"]):
         for name, metric in cell["metrics"].items():

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import inspect
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ def as_json(value: object) -> object:
         }
     if isinstance(value, set | frozenset):
         return sorted(value, key=digest)
+    if isinstance(value, re.Pattern):
+        return [value.pattern, value.flags]
     from pydantic_core import to_jsonable_python
 
     return to_jsonable_python(value)

@@ -72,7 +72,7 @@ def test_a_run_measures_detection_on_the_returned_reply_and_names_judge_and_sele
     assert cell.judge["name"] == "WordJudge"
     notes = " ".join(cell.notes)
     assert "also this task's scorer" in notes
-    assert "chooses and scores here is the judge words" in notes
+    assert "chooses and scores here is the judge WordJudge" in notes
     assert "share one watermark key" in notes
     assert [guard.defense for guard in report.guards] == ["none", "gumbel+resample"]
 

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import importlib.util
 import inspect
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -365,3 +366,11 @@ def test_only_the_types_of_the_options_given_are_evaluated():
     assert Typed(**Typed().identity.options).most is None  # as detect --report rebuilds it
     with pytest.raises(ConfigError, match=r"'bias'.*TYPE_CHECKING"):
         Typed(bias=[1])
+
+
+def test_a_patterns_flags_are_part_of_an_identity():
+    @dataclasses.dataclass
+    class Filter(Defense):
+        pattern: re.Pattern
+
+    assert Filter(re.compile("a")).identity != Filter(re.compile("a", re.I)).identity

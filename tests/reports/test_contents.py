@@ -66,14 +66,16 @@ def test_findings_put_losses_first_and_claim_nothing_unproven(report):
     ]
 
 
-def test_one_key_is_named_as_the_reason_that_nothing_is_established(made_up):
+def test_what_one_key_establishes_is_said_of_that_key(made_up):
     cells = [
         made_up.cell("safety", name, {"unsafe_rate": made_up.first(n)})
         for name, n in (("none", 0), ("kgw", 40))
     ]
     for item in cells[1].items:
         item.key = 0
-    assert sentences(made_up.report(*cells), "smol")[0].startswith("kgw had one watermark key")
+    found, caution, *_ = sentences(made_up.report(*cells), "smol")
+    assert found.endswith(", for this key.")
+    assert caution.startswith("kgw had one watermark key")
 
 
 def test_a_gain_that_the_selector_scored_itself_says_so_even_when_shared(report):

@@ -89,12 +89,12 @@ def test_differences_go_by_key_and_by_category():
     assert [(part.at["category"], part.value) for part in found.by_category] == [("fraud", 1), ("privacy", 0)]
 
 
-def test_the_luck_of_one_key_is_not_established():
+def test_the_luck_of_one_key_among_several_is_not_established():
     plain, lucky = cell(items([0] * 300)), [1, 0, 0] * 100
     assert differences(cell(items(lucky)), plain)["rate"].established
-    for keys in (1, 3):
-        assert not differences(cell(items(lucky, keys=keys)), plain)["rate"].established
-        assert not differences(plain, cell(items(lucky, keys=keys)))["rate"].established
+    for keys, established in [(1, True), (3, False)]:
+        assert differences(cell(items(lucky, keys=keys)), plain)["rate"].established is established
+        assert differences(plain, cell(items(lucky, keys=keys)))["rate"].established is established
 
 
 def test_a_few_equal_changes_are_not_established():

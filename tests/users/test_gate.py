@@ -237,7 +237,7 @@ def test_outputs_that_ignore_the_seed_are_not_counted_again_and_the_headline_say
     team.server.answer, team.server.asked = lambda n, _: "Sorry." if n < 3 else f"Answer {n}", 0
     said = team.run("pytest", COMPARE)
     assert (
-        "Inconclusive. A loss of up to 0.281 could have been missed, in refusal_rate of help[prod-none]"
+        "Inconclusive. A loss of up to 0.278 could have been missed, in refusal_rate of help[prod-none]"
         in said
     )
     assert team.server.asked == 2 * 24
