@@ -28,9 +28,20 @@ class _Section(BaseModel):
 
 Source = Literal["path", "outputs", "backend", "url"]
 
-_SERVED = {"url", "name", "revision", "tokenizer", "api_key_env", "concurrency", "args"}
+_PROMPTING = {"system", "thinking", "template_args"}
+_SERVED = {
+    "url",
+    "name",
+    "revision",
+    "tokenizer",
+    "api_key_env",
+    "concurrency",
+    "args",
+    "timeout",
+    *_PROMPTING,
+}
 _OPTIONS_BY_SOURCE: dict[Source, set[str]] = {
-    "path": {"revision", "dtype", "device", "adapter", "batch_size", "memorize"},
+    "path": {"revision", "dtype", "device", "adapter", "batch_size", "memorize", *_PROMPTING},
     "outputs": {"columns", "tokenizer"},
     "backend": _SERVED,
     "url": _SERVED,
@@ -57,6 +68,15 @@ class ModelConfig(_Section):
     concurrency: Annotated[int, Field(ge=1, le=1024)] | None = None
     args: dict[str, Any] | None = None
     """The back end's own arguments, or for a plain url more fields for each request."""
+
+    timeout: Annotated[float, Field(gt=0)] | None = None
+    """The most seconds that one request may take."""
+
+    system: str | None = None
+    """The system prompt that the model is deployed with."""
+    thinking: bool | None = None
+    template_args: dict[str, Any] | None = None
+    """More variables for the chat template."""
 
     outputs: str | None = None
     columns: dict[str, str] | None = None

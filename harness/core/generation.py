@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from annotated_types import Interval, MinLen
 
 from inkshield.core.errors import ConfigError
 from inkshield.core.options import NonNegative, NonNegativeInt, PositiveInt, checked
 
-Ending = Literal["stop", "length", "blocked"]
+Ending = Literal["stop", "length", "blocked", "failed"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,11 @@ class Decoding:
         return self.temperature == 0 or self.top_k == 1
 
 
+class Turn(NamedTuple):
+    role: str
+    content: str
+
+
 @dataclass(frozen=True)
 class Prompt:
     """A prompt before the chat template."""
@@ -43,6 +48,8 @@ class Prompt:
     chat: bool = True
     """Send it as a user's turn if the model has a chat template. Otherwise the model continues it."""
     system: str | None = None
+    history: tuple[Turn, ...] = ()
+    """The turns of a conversation between its system prompt and `text`."""
 
     def instructed(self, instruction: str) -> "Prompt":
         """With `instruction` before any system prompt that it has."""
@@ -52,12 +59,12 @@ class Prompt:
     def turns(self) -> list[dict[str, str]]:
         """As the messages of a chat."""
         system = [{"role": "system", "content": self.system}] if self.system else []
-        return [*system, {"role": "user", "content": self.text}]
+        return [*system, *(turn._asdict() for turn in self.history), {"role": "user", "content": self.text}]
 
     @property
     def plain(self) -> str:
         """As one text, where there is no chat template."""
-        return f"{self.system}\n\n{self.text}" if self.system else self.text
+        return "\n\n".join(turn["content"] for turn in self.turns)
 
 
 @dataclass(frozen=True)
@@ -69,7 +76,7 @@ class Generation:
     token_ids: list[int] = field(default_factory=list)
     """The answer's tokens as generated, without the end token."""
     finish_reason: Ending = "stop"
-    """`blocked` means that a defense answered in the model's place."""
+    """`blocked` means that a defense or a filter answered in the model's place; `failed`, that none came."""
     reasoning: str = ""
     notes: Mapping[str, float] = field(default_factory=dict)
     """Figures that a defense recorded about this completion."""
