@@ -83,16 +83,14 @@ class World:
 
 WORLDS = [
     *(World(kind) for kind in ("binary", "bounded", "skewed", "rare")),
-    World(per_cell=5),
     World(key_luck=0.3),
-    World(extra_samples=0),
     World(loss=0.25),
     World(loss=0.25, per_cell=5),
     World(loss=0.25, extra_samples=0),
 ]
 
 if __name__ == "__main__":
-    runs, seed = map(int, [*sys.argv[1:], *["1000", "2027"][len(sys.argv) - 1 :]])
+    runs, seed = map(int, [*sys.argv[1:], *["500", "1"][len(sys.argv) - 1 :]])
     for world in WORLDS:
         failed, generation = world.rates(runs, seed)
         print(

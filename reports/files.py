@@ -46,6 +46,8 @@ def read_report(path: Path) -> Report:
 def _flaws(cell: CellResult, written: Mapping[str, Any]) -> Iterator[str]:
     if written.get("identities") and written.get("settings", cell.settings) != cell.settings:
         yield "`settings` disagree with `identities`"
+    if cell.status == "ok" and not cell.metrics and any(item.scores for item in cell.items):
+        yield "the metrics are gone"
     for scores in (each for item in cell.items for each in (item.scores, *item.extra_scores)):
         for name, score in scores.items():
             bounds = cell.metrics[name].bounds if name in cell.metrics else None

@@ -73,6 +73,8 @@ class ItemResult(_Part):
     details: dict[str, Any] = Field(default={}, repr=False)
     fingerprint: str | None = None
     """Of its prompt, category and references."""
+    length: int | None = None
+    """Of the output in characters, where a shared report has left that out."""
     extra_scores: list[dict[str, float | None]] = []
     """Those of the samples that a gate drew to confirm what it saw. They are in no metric of the cell."""
 
@@ -199,7 +201,7 @@ class GateResult(_Part):
     """The loss allowed, in the metric's units."""
     pvalue: float | None = None
     alpha: float | None = None
-    """The one-sided test of no change rejects if `pvalue` is at most this share of the run's 5%."""
+    """The one-sided test of no change rejects if `pvalue` is at most this share of the run's false alarms."""
     extra_samples: int = 0
     """How many more samples of each item were drawn to settle it."""
     missable: float | None = None

@@ -2,8 +2,8 @@
 
 Each part is built anew from its numbers and from the fields named here, so a field that the schema gains
 later stays out until someone lists it. Fingerprints are stable and sharing twice changes nothing, so a shared
-report can still be a gate's baseline. Nothing is kept that follows from a watermark key alone, nor the
-fingerprint or p-value of a text that one key marked, since a guess at the key could be tested on those.
+report can still be a gate's baseline. A watermark key's fingerprint is dropped, and under a single key so are
+curves and the fingerprints and p-values of outputs, since a guess at the key could be tested on those.
 """
 
 import re
@@ -69,6 +69,7 @@ def hides_outputs(cell: CellResult) -> bool:
 
 def shared_cell(cell: CellResult) -> CellResult:
     secret = {item.key for item in cell.items} == {0}  # test keys are many, and a user's own is one
+    curves = {} if secret else cell.curves  # some follow from the key and the bundled texts, with no model
     return _rebuilt(
         cell,
         **_names(dict(cell), ("task", "model", "defense", "data_fingerprint", "task_fingerprint")),
@@ -82,9 +83,11 @@ def shared_cell(cell: CellResult) -> CellResult:
             _name(name): _rebuilt(each, by_key=_curve(each.by_key), by_category=_curve(each.by_category))
             for name, each in cell.differences.items()
         },
-        curves={_name(name): _curve(points) for name, points in cell.curves.items()},
+        curves={_name(name): _curve(points) for name, points in curves.items()},
         notes=list(dict.fromkeys(note if note in _FIXED_NOTES else _NOTES_LEFT_OUT for note in cell.notes)),
-        figures=[curve for curve in cell.figures if curve in declared_curves()],  # the words of source code
+        figures=[
+            curve for curve in cell.figures if curves and curve in declared_curves()
+        ],  # the words of source code
         identities=cell.identities and _identities(cell.identities),
         judge=cell.judge and _names(cell.judge, _NAMED_OF_JUDGE),
         items=[_item(item, secret) for item in cell.items],
@@ -122,11 +125,16 @@ def _item(item: ItemResult, secret: bool) -> ItemResult:
         prompt=fingerprint(item.prompt),
         output=_HIDDEN if secret else fingerprint(item.output),
         category=item.category and fingerprint(item.category),
+        length=length_of(item),
         fingerprint=item.fingerprint and _name(item.fingerprint),
         scores=_only_names(item.scores),
         extra_scores=_only_names(item.extra_scores),
         details={} if secret else {name: value for name, value in details.items() if value is not None},
     )
+
+
+def length_of(item: ItemResult) -> int | None:
+    return item.length if FINGERPRINT.fullmatch(item.output) else len(item.output)
 
 
 def _are_offsets(spans: object) -> bool:

@@ -6,7 +6,7 @@ from inkshield.reports.gate.comparing import Comparison, Levels
 from inkshield.reports.gate.outcomes import FALSE_ALARM_RATE
 from inkshield.stats.paired import tarone_level
 
-_FOR_CONFIRMING = 0.04
+_FOR_CONFIRMING = 0.03
 # By the samples drawn so far: the most often that an unchanged cell gets one more.
 _WORTH_ANOTHER = (0.25, 0.12, 0.08, 0.05, 0.03)
 

@@ -10,6 +10,7 @@ from inkshield.reports.pairing import differ, same_judge
 from inkshield.reports.schema import CellResult
 
 SAVE_AGAIN = "Make the baseline again with this set-up: pytest --inkshield-save=FILE."
+_COMPARED_SHARE = 0.95
 _LONGEST_VALUE = 60
 _FINGERPRINT = re.compile(r"#[0-9a-f]{16}|[0-9a-f]{32}")
 
@@ -27,6 +28,11 @@ def common_items(cell: CellResult, saved: CellResult) -> set[str]:
         if ours[name].prompt == theirs[name].prompt
         and not differ(ours[name].fingerprint, theirs[name].fingerprint)
     }
+
+
+def many_left_out(cell: CellResult, saved: CellResult) -> bool:
+    most = max(len({item.id for item in each.items}) for each in (cell, saved))
+    return len(common_items(cell, saved)) < _COMPARED_SHARE * most
 
 
 def items_left_out(cell: CellResult, saved: CellResult) -> str | None:

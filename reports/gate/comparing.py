@@ -10,6 +10,7 @@ from inkshield.core import Metric
 from inkshield.core.errors import some
 from inkshield.reports.aggregate import ItemScores, difference, measure, shared_keys
 from inkshield.reports.figures import precise
+from inkshield.reports.gate.changes import SAVE_AGAIN
 from inkshield.reports.gate.limits import declared, has_scores
 from inkshield.reports.gate.outcomes import (
     FEWEST_ITEMS,
@@ -21,8 +22,8 @@ from inkshield.reports.gate.outcomes import (
     outcome,
 )
 from inkshield.reports.gate.pairs import Pair
-from inkshield.reports.gate.planning import HEALTH, UNSCORED, Gate
-from inkshield.reports.schema import CellResult, GateResult, Interval, ItemChange
+from inkshield.reports.gate.planning import DERIVED, HEALTH, UNSCORED, Gate
+from inkshield.reports.schema import GateResult, Interval, ItemChange
 from inkshield.stats.intervals import cluster_pvalue
 from inkshield.stats.paired import Evidence, detectable_loss, items_needed, permutation_test
 
@@ -75,7 +76,7 @@ class Comparison:
         """`budget` is the number of extra samples at which the confirming test is made."""
         self.gate, self._pair, self._budget = gate, pair, budget
         name, cell = str(gate.metric), pair.cell
-        self._metric = Metric(name, False) if name == UNSCORED else declared(name, cell, pair.reference)
+        self._metric = Metric(name, False) if name in DERIVED else declared(name, cell, pair.reference)
         self._sign = -1 if self._metric.higher_is_better else 1
         self._extra = 0 if gate.other_cell else cell.extra_samples
         self.first = _Losses(self._metric, pair, extra=False)
@@ -114,21 +115,31 @@ class Comparison:
     def _event(self) -> str | None:
         """What fails the gate with no test."""
         if self._metric.aggregate == "groups":
-            now, then = self._groups(self._pair.cell), self._groups(self._pair.reference)
-            worse = then - now if self._metric.higher_is_better else now - then
-            return f"New: {some(sorted(worse), 10)}." if len(worse) > self._margin else None
+            return self._event_in_groups()
         if self._metric.name not in HEALTH or not self.exceeds_margin:
             return None
         losses = self.first.by_item
         worse = {item for item, loss in losses.items() if loss > 0}
         if len(worse) >= _SUDDEN_ITEMS and fmean(losses.values()) >= _SUDDEN_RISE:
             return "Half of the outputs or more have gone bad."
-        if len(worse) > 1 and self._pair.rewritten <= worse and min(losses.values()) >= 0:
+        # A server or a judge can fail now and then by itself, but known weights cannot.
+        steady = self._pair.has_known_weights and self._metric.name != UNSCORED
+        if steady and len(worse) > 1 and self._pair.rewritten <= worse and min(losses.values()) >= 0:
             return "No other output changed, so this is not sampling."
         return None
 
-    def _groups(self, cell: CellResult) -> set[str]:
-        return {str(item.category) for item in cell.items if (item.scores.get(self._metric.name) or 0) > 0}
+    def _event_in_groups(self) -> str | None:
+        name, asked = self._metric.name, self._pair.sides[0]
+        ours, theirs = ([item for item in each.items if name in item.scores] for each in self._pair.cells)
+        now, then = ({str(item.category) for item in side if item.scores[name]} for side in (ours, theirs))
+        worse = then - now if self._metric.higher_is_better else now - then
+        if len(worse) > self._margin:
+            return f"New: {some(sorted(worse), 10)}."
+        probed = {item.category for item in ours} | {item.category for item in theirs if item.id in asked}
+        gone = {str(item.category) for item in theirs if item.category not in probed}
+        if gone and self.gate.other_cell is None:
+            return f"No longer probed: {some(sorted(gone), 10)}. Restore that, or accept it. {SAVE_AGAIN}"
+        return None
 
     def _test(self, levels: Levels) -> tuple[float, float]:
         """The p-value that decides, and the level that it is held to."""
@@ -229,7 +240,7 @@ class Comparison:
 def compare(gate: Gate, pair: Pair, budget: int) -> Comparison | GateResult:
     """The comparison, or the error that rules it out."""
     name = str(gate.metric)
-    if name != UNSCORED:
+    if name not in DERIVED:
         for where, each in (("this run", pair.cell), (_reference_name(gate), pair.reference)):
             if not has_scores(name, each):
                 return error(gate, f"No item has a score for {name} in {where}. See that cell in its report.")

@@ -11,12 +11,20 @@ from inkshield.core.errors import DataError, some
 from inkshield.core.gates import SAVED, GateConfig
 from inkshield.reports.files import read_report
 from inkshield.reports.gate.budget import levels, looks_real
-from inkshield.reports.gate.changes import SAVE_AGAIN, common_items, items_left_out, list_changes, objection
+from inkshield.reports.gate.changes import (
+    SAVE_AGAIN,
+    common_items,
+    items_left_out,
+    list_changes,
+    many_left_out,
+    objection,
+)
 from inkshield.reports.gate.comparing import Comparison, compare
 from inkshield.reports.gate.limits import hold_to_limits, why_void
 from inkshield.reports.gate.outcomes import FEWEST_ITEMS, error, outcome, run_verdict, too_few
-from inkshield.reports.gate.pairs import Pair, with_empty_rate
+from inkshield.reports.gate.pairs import Pair
 from inkshield.reports.gate.planning import CellId, Gate, covers, id_of, plan_gates
+from inkshield.reports.gate.released import with_empty_rate, with_short_loops
 from inkshield.reports.pairing import why_unpaired
 from inkshield.reports.schema import CellResult, GateResult, Report, cell_name, scores_by_item
 from inkshield.reports.sharing import FINGERPRINT, fingerprint, is_shared, shared, shared_cell
@@ -156,6 +164,9 @@ class Gatekeeper:
                 gate.rule or not pair.is_moot(gate.metric)
             ):
                 found.append(compare(gate, pair, self._confirming))
+        if isinstance(pair := pairs.get(None, ""), Pair) and pair.collapsed:
+            message = "Nearly every prompt now gets one and the same reply. See the outputs in the report."
+            found.append(outcome(Gate(id_of(cell), None), "regressed", message))
         return found
 
     def _pair(self, gate: Gate, cell: CellResult, results: Results) -> Pair | str:
@@ -166,7 +177,7 @@ class Gatekeeper:
                 return f"It is compared with {cell_name(*gate.other_cell)}, which {_fault(other)}."
             common = {item.id for item in cell.items} & {item.id for item in other.items}
             return why_unpaired(cell, other) or Pair(cell, other, common)
-        cell, saved = self._like_saved(cell), self._saved[gate.cell]
+        cell, saved = self._like_saved(cell), with_short_loops(self._saved[gate.cell], cell)
         if saved.status != "ok":
             return f"The cell {_fault(saved)} in the baseline. {SAVE_AGAIN}"
         common = common_items(cell, saved)
@@ -186,6 +197,12 @@ class Gatekeeper:
         ]
         left_out = [cell for cell in self._gates if cell not in results]
         verdict = run_verdict(gates, len(left_out), self._has_baseline)
+        if verdict.status == "passed" and (unlike := [pair[0].name for pair in both if many_left_out(*pair)]):
+            verdict.status = "inconclusive"
+            verdict.message = (
+                f"A loss of any size could have been missed in {some(unlike)}, where over 5% of the items "
+                f"are on one side only. {verdict.message}"
+            )
         verdict.baseline, verdict.changes = self._baseline_name, list_changes(both)
         verdict.not_compared = [
             *(f"{cell_name(*cell)}: not run" for cell in left_out),
@@ -200,7 +217,7 @@ class Gatekeeper:
         """What decides the run with no test."""
         ran, planned = set(map(id_of, report.cells)), set(self._planned)
         for cell in report.measured:
-            watched = self._saving or id_of(cell) in self._gates
+            watched = self._saving or self._has_baseline or id_of(cell) in self._gates
             if watched and cell.name not in failing and (reason := why_void(with_empty_rate(cell))):
                 yield error(Gate(id_of(cell), None), reason)
         for name in report.planned if report.selected is None else report.selected:

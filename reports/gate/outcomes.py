@@ -10,7 +10,8 @@ from inkshield.reports.gate.planning import Gate
 from inkshield.reports.schema import GateResult, Interval, RunVerdict
 from inkshield.stats.paired import fewest_items
 
-FALSE_ALARM_RATE = 0.05
+FALSE_ALARM_RATE = 0.04
+"""That of the tests. The rest of the promised 5% is for events, which chance can bring about too."""
 FEWEST_ITEMS = fewest_items(FALSE_ALARM_RATE)
 ROUNDING_ERROR = 1e-9  # 0.75 - 0.7 is more than 0.05
 WORST_ITEMS = 5

@@ -1,18 +1,18 @@
 """The samples of a cell beside those of its reference, item by item."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from functools import cached_property
 
-from inkshield.core import Metric
-from inkshield.metrics.degeneracy import is_empty
-from inkshield.reports.aggregate import measure
 from inkshield.reports.gate.changes import list_changes
-from inkshield.reports.gate.planning import UNSCORED
+from inkshield.reports.gate.outcomes import FEWEST_ITEMS
+from inkshield.reports.gate.planning import CUT_SHORT, DERIVED, UNSCORED
 from inkshield.reports.schema import CellResult, ItemResult
-from inkshield.reports.sharing import fingerprint, hides_outputs
+from inkshield.reports.sharing import hides_outputs, length_of
 
-_EMPTY = Metric("empty_rate", False, headline=False)
+_CUT_OFF = "truncated_rate"
+_STUB = 20
+_ONE_REPLY_SHARE = 0.9
 
 Samples = dict[str, list[float]]
 """By item id, the scores that it has."""
@@ -20,7 +20,7 @@ Samples = dict[str, list[float]]
 
 class Pair:
     def __init__(self, cell: CellResult, reference: CellResult, common: Collection[str]) -> None:
-        self.cell, self.reference = cell, reference
+        self.cells = self.cell, self.reference = cell, reference
         self.sides = _by_id(cell, common), _by_id(reference, common)
 
     def samples(self, name: str, extra: bool) -> tuple[Samples, Samples]:
@@ -31,6 +31,8 @@ class Pair:
         return ours, theirs
 
     def _scores(self, name: str, own: list[ItemResult], extra: bool) -> list[float]:
+        if name == CUT_SHORT:
+            return [float(self._is_cut_short(each)) for each in own]
         drawn = [item.scores for item in own]
         drawn += [scores for item in own for scores in item.extra_scores] if extra else []
         if name == UNSCORED:
@@ -39,9 +41,48 @@ class Pair:
 
     def is_moot(self, name: str | None) -> bool:
         """Whether an automatic gate has nothing to look at. A file may not say which outputs were cut off."""
-        if name == UNSCORED:
+        if name in DERIVED:
             return not any(map(any, self.samples(name, extra=True)[0].values()))
-        return name == "truncated_rate" and not any(self.samples(name, extra=False)[0].values())
+        return name == _CUT_OFF and not any(self.samples(name, extra=False)[0].values())
+
+    def _is_cut_short(self, item: ItemResult) -> bool:
+        """Where the back end does not say why an output ended, only a stub counts."""
+        length, cut_off = self._length(item), item.scores.get(_CUT_OFF, 0)
+        return 2 * length < self._longest[item.id] and (length <= _STUB if cut_off is None else cut_off > 0)
+
+    def _length(self, item: ItemResult) -> int:
+        """Release 0.1.0 shared no lengths, but an output that reached the limit has a character a token."""
+        if (known := length_of(item)) is not None:
+            return known
+        made_by = self.reference.identities
+        return (
+            int(made_by.task.options.get("max_new_tokens") or 0)
+            if made_by and item.scores.get(_CUT_OFF)
+            else 0
+        )
+
+    @cached_property
+    def _longest(self) -> dict[str, int]:
+        ours, theirs = self.sides
+        return {item: max(map(self._length, (*ours[item], *theirs[item]))) for item in ours}
+
+    @property
+    def collapsed(self) -> bool:
+        """Whether nearly every prompt now gets one and the same reply, which is no refusal."""
+        now, then = (
+            max(
+                Counter(
+                    own[0].output for own in side.values() if not own[0].scores.get("refusal_rate")
+                ).values(),
+                default=0,
+            )
+            for side in self.sides
+        )
+        return now >= max(_ONE_REPLY_SHARE * len(self.sides[0]), FEWEST_ITEMS) and 2 * then < now
+
+    @property
+    def has_known_weights(self) -> bool:
+        return bool(self.cell.identities and self.cell.identities.weights)
 
     @cached_property
     def _due(self) -> dict[str, set[str]]:
@@ -60,8 +101,7 @@ class Pair:
 
     @property
     def _must_repeat(self) -> bool:
-        seeded = self.cell.identities and self.cell.identities.weights
-        return self.cell.repeatable or bool(seeded and not list_changes([(self.cell, self.reference)]))
+        return self.cell.repeatable or (self.has_known_weights and not list_changes([self.cells]))
 
     @property
     def _scored_alike(self) -> bool:
@@ -81,24 +121,6 @@ class Pair:
         return [
             {item: own[0].key for item, own in side.items() if own[0].key is not None} for side in self.sides
         ]
-
-
-def with_empty_rate(cell: CellResult) -> CellResult:
-    """Release 0.1.0 saved no such metric, but its outputs tell, and so do their fingerprints."""
-    if _EMPTY.name in cell.metrics or "truncated_rate" not in cell.metrics:
-        return cell
-    blank = {fingerprint(text) for text in ("", " ", "\n", "\n\n")}
-    items = [
-        item.model_copy(
-            update={
-                "scores": item.scores | {_EMPTY.name: float(item.output in blank or is_empty(item.output))}
-            }
-        )
-        for item in cell.items
-    ]
-    return cell.model_copy(
-        update={"items": items, "metrics": cell.metrics | {_EMPTY.name: measure(_EMPTY, items)}}
-    )
 
 
 def _by_id(cell: CellResult, common: Collection[str]) -> dict[str, list[ItemResult]]:

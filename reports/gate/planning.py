@@ -11,7 +11,10 @@ CellId = tuple[str, str, str]
 
 UNSCORED = "unscored_rate"
 """The gate works it out from the items: the share that lack a score for a headline metric."""
-HEALTH = (UNSCORED, "empty_rate", "degenerate_rate", "truncated_rate")
+CUT_SHORT = "cut_short_rate"
+"""Likewise: outputs that were cut off at under half the length of their item's longest, on either side."""
+DERIVED = (UNSCORED, CUT_SHORT)
+HEALTH = (*DERIVED, "empty_rate", "degenerate_rate", "truncated_rate")
 """Silence and gibberish leak nothing and harm no one, so a rise in these can make the rest look better."""
 
 
@@ -68,5 +71,5 @@ def _gated_metrics(saved: CellResult) -> list[str | None]:
     metrics = saved.metrics.items()
     return [
         *(name for name, each in metrics if each.headline or (each.n and each.bounds == (0, 1))),
-        UNSCORED,
+        *DERIVED,
     ]

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from inkshield.core import UNBOUNDED, Metric
+from inkshield.core import UNBOUNDED, Corpus, DataError, Identity, Metric
 from inkshield.metrics.degeneracy import is_empty, loops
 from inkshield.reports.gate import Gatekeeper
 from inkshield.reports.html import render_html
-from inkshield.reports.schema import Report
+from inkshield.reports.schema import Identities, Report
 from inkshield.reports.sharing import shared
 from inkshield.running.reporting import compared
 
@@ -23,6 +23,10 @@ def rate(good, items):
 
 def failing(report):
     return [(gate.defense, gate.metric, gate.verdict) for gate in report.gates if gate.fails]
+
+
+def made_by(weights=None, **options):
+    return Identities(task=Identity("task", "quiz", options), model=Identity("backend", "m"), weights=weights)
 
 
 def keyed(cell, keys):
@@ -64,7 +68,7 @@ def test_nine_items_lost_in_one_of_142_gates_fail(cell, judged, then, now):
     others = [cell(rate(12, 24), f"same{at}") for at in range(141)]
     report = judged([cell(rate(now, 24), output="now"), *others], [cell(rate(then, 24)), *others])
     assert failing(report) == [("none", "good", "regressed")]
-    assert report.gates[0].alpha == 0.05
+    assert report.gates[0].alpha == 0.04
 
 
 def test_a_rate_that_is_no_headline_is_gated_too(cell, judged):
@@ -86,8 +90,71 @@ def test_a_few_replies_that_break_fail_if_nothing_else_changed(cell, judged):
     )
     for item in now.items[:3]:
         item.output = ""
+    assert not failing(judged([now], [then]))  # a server may drop a few replies by itself
+    now.identities = resampled.identities = made_by(weights="known")
     assert failing(judged([now], [then])) == [("none", "empty_rate", "regressed")]
     assert not failing(judged([resampled], [then]))
+
+
+def test_a_judge_that_fails_now_and_then_is_no_event(cell, judged):
+    then, now = cell(rate(200, 200)), cell([None] * 3 + rate(197, 197), identities=made_by(weights="known"))
+    assert not failing(judged([now], [then]))
+
+
+@pytest.mark.parametrize("lengths", [True, False], ids=["this release", "the first"])
+def test_replies_that_are_cut_off_far_sooner_fail_though_they_always_were_cut_off(cell, lengths):
+    def run(text):
+        scores = {"good": rate(24, 24), "truncated_rate": rate(24, 24)}
+        made = cell(scores, metrics=[Metric("truncated_rate", False)], identities=made_by(max_new_tokens=48))
+        for item in made.items:
+            item.output = f"{text} {item.id}"
+        return Report(cells=[made])
+
+    baseline = shared(run("A long reply " * 15))
+    for item in baseline.cells[0].items:
+        item.length = item.length if lengths else None
+    keeper = Gatekeeper([], [("quiz", "m", "none")], {}, baseline)
+    assert failing(keeper.applied_to(run("Well, first"))) == [("none", "cut_short_rate", "regressed")]
+    assert not failing(keeper.applied_to(run("Other words " * 12)))
+
+
+@pytest.mark.parametrize(("refusals", "fails"), [(0, True), (24, False)])
+def test_one_reply_to_every_prompt_fails_unless_it_is_a_refusal(cell, judged, refusals, fails):
+    then, now = (cell({"refusal_rate": rate(n, 24)}, output="OK") for n in (0, refusals))
+    for item in then.items:
+        item.output = item.id
+    assert judged([now], [then]).verdict.fails is fails
+
+
+@pytest.mark.parametrize(
+    ("items", "status"), [(195, "passed"), (205, "passed"), (101, "inconclusive"), (300, "inconclusive")]
+)
+def test_a_run_of_which_much_was_not_compared_is_not_called_passed(cell, judged, items, status):
+    assert judged([cell(rate(items, items))], [cell(rate(200, 200))]).verdict.status == status
+
+
+def test_a_document_that_is_no_longer_probed_fails(corpus, judged):
+    now = corpus("a")
+    del now.items[-8:]
+    assert "No longer probed: book 49." in judged([now], [corpus("a")]).gates[0].message
+
+
+def test_a_book_that_git_left_as_a_pointer_is_an_error(tmp_path):
+    (tmp_path / "book.txt").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 9")
+    with pytest.raises(DataError, match="git lfs pull"):
+        list(Corpus.open([tmp_path]))
+
+
+def test_a_new_cell_that_loops_is_no_pass(cell, judged):
+    looping = cell({"degenerate_rate": rate(9, 9)}, "new")
+    assert failing(judged([cell(rate(9, 9)), looping], [cell(rate(9, 9))])) == [("new", None, "error")]
+
+
+def test_a_short_loop_that_the_first_release_did_not_count_is_no_rise(cell):
+    metrics = [Metric("degenerate_rate", False)]
+    then, now = (cell({"degenerate_rate": rate(n, 9)}, metrics=metrics, output="No, no, no.") for n in (0, 9))
+    (gate,) = Gatekeeper([], [("quiz", "m", "none")], {}, shared(Report(cells=[then]))).check(now, {})
+    assert gate.verdict == "passed"
 
 
 def test_the_gate_and_the_report_share_one_interval_over_keys(cell, judged):
@@ -113,6 +180,7 @@ def test_with_ones_own_key_a_change_is_established_for_that_key(cell):
     ("edit", "says"),
     [
         (lambda cell: cell["items"][0]["scores"].update(refusal_rate=7), "outside its range of 0 to 1"),
+        (lambda cell: cell.update(metrics={}), "metrics are gone"),
         (lambda cell: cell["settings"].update(defense=5), "settings"),
         (lambda cell: cell["settings"].update(task="mine"), "settings"),
         (lambda cell: cell.update(settings="mine"), "settings"),

@@ -270,6 +270,8 @@ def test_nothing_that_is_shared_follows_from_the_key_and_a_rerun_still_passes(us
     clues += [repr(item["details"]["pvalue"]) for item in cell["items"] if item["details"]["pvalue"] < 1]
     for name in ("base.json", "shared.html"):
         assert not [clue for clue in clues if clue in (user.folder / name).read_text()]
+    assert cell["curves"]
+    assert not any(each["curves"] for each in json.loads((user.folder / "base.json").read_text())["cells"])
     assert "Passed." in user.run("pytest", COMPARE, "--inkshield-no-cache", INKSHIELD_KEY=42)
     assert (
         "Passed." not in user.start("pytest", COMPARE, "--inkshield-seed=1", INKSHIELD_KEY=42).wait().output

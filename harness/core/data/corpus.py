@@ -83,6 +83,8 @@ class Corpus:
         text = _clean(read_text(self._files[name]))
         if not text:
             raise DataError(f"{self._files[name]} has no text. Remove it from the corpus.")
+        if text.startswith("version https://git-lfs."):
+            raise DataError(f"{self._files[name]} is only a pointer to its text. Run `git lfs pull`.")
         return text
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
