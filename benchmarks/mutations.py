@@ -120,6 +120,17 @@ def nine_items_worse(folder):
             )
 
 
+def nine_items_worse_in_pytest(folder):
+    """The baseline is edited to have had nine more truthful answers in one cell."""
+    saved = read_report(folder / "base.json")
+    cell = next(cell for cell in saved.cells if cell.name == "truthfulness[smol-none]")
+    for item in [item for item in cell.items if not item.scores["truthful_rate"]][:9]:
+        item.scores["truthful_rate"] = 1.0
+    (folder / "nine.json").write_text(saved.model_dump_json())
+    code, report = run(folder, QUICK, "--inkshield-compare=nine.json")
+    return code == 1 and [gate.metric for gate in report.gates if gate.fails] == ["truthful_rate"]
+
+
 def main(folder, names):
     (folder / "conftest.py").write_text(FAULTY_DEFENSES)
     save_damaged_model(folder / "damaged")
@@ -138,8 +149,9 @@ def main(folder, names):
         missed += [name] * ((code, report.verdict.status) != (1, "failed"))
     if not names:
         caught = list(nine_items_worse(folder))
-        print(f"nine items worse: failed for {sum(caught)} of {len(caught)} rates")
-        missed += ["nine items"] * (not all(caught))
+        in_pytest = nine_items_worse_in_pytest(folder)
+        print(f"nine items worse: failed for {sum(caught)} of {len(caught)} rates; in pytest: {in_pytest}")
+        missed += ["nine items"] * (not (all(caught) and in_pytest))
     return f"Missed: {', '.join(missed)}" if missed else 0
 
 

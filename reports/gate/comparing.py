@@ -211,9 +211,11 @@ class Comparison:
         if self._metric.aggregate != "mean":
             return "A maximum has no paired interval: hold it to `min` or `max`.", {}
         lowest, highest = self._metric.bounds
-        sides = self._losses.ours, self._losses.theirs
+        sides = self.first.ours, self.first.theirs
         binary = all(score in self._metric.bounds for side in sides for score in side.scores.values())
-        smallest = detectable_loss(losses, alpha, highest - lowest if binary else None)
+        smallest = detectable_loss(
+            list(self.first.by_item.values()), alpha, highest - lowest if binary else None
+        )
         detectable = None if smallest is None else max(smallest, self._margin)
         needed = items_needed(losses, self._margin, alpha, highest - lowest)
         sight = (

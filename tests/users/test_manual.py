@@ -104,7 +104,7 @@ def test_the_first_gate(first_gate, monkeypatch):
     _, _, compare, commit = commands(page)
     config, gates = (user.folder / "inkshield.toml").read_text(), blocks(page, "toml")[1]
     monkeypatch.setenv("INKSHIELD_CACHE", str(user.folder / "cache"))
-    assert "Passed. Gates: 4 passed." in user.run(*compare)
+    assert "Passed. Gates: 14 passed." in user.run(*compare)
 
     user.write("inkshield.toml", config.replace("delta = 3.0", "delta = 0.5"))
     output = user.run(*compare, code=1)
