@@ -26,7 +26,7 @@ Samples = tuple[Sequence[float], Sequence[float]]
 """One item's scores before and after."""
 
 
-class Evidence(NamedTuple):
+class Significance(NamedTuple):
     pvalue: float
     least: float
     """The smallest p-value that any arrangement of these scores would give."""
@@ -44,7 +44,7 @@ def sign_test(worse: int, better: int) -> float:
     return float(special.bdtrc(worse - 1, worse + better, 0.5)) if worse else 1.0
 
 
-def permutation_test(items: Iterable[Samples]) -> Evidence:
+def permutation_test(items: Iterable[Samples]) -> Significance:
     """The chance that the scores before sum to so little. With one binary score a side, McNemar's test.
 
     Scores are rounded to a grid so that the whole distribution can be computed, with no random draws.
@@ -53,7 +53,7 @@ def permutation_test(items: Iterable[Samples]) -> Evidence:
     pools = [(len(before), [*before, *after]) for before, after in items]
     moved = [(count, pool) for count, pool in pools if max(pool) - min(pool) > _SAME_SCORE]
     if not moved:
-        return Evidence(1.0, 1.0)
+        return Significance(1.0, 1.0)
     scale = max(_RESOLUTION, 8 * len(moved)) / sum(max(pool) - min(pool) for _, pool in moved)
     steps = [[math.ceil((score - min(pool)) * scale) for score in pool] for _, pool in moved]
     unit = math.gcd(*(step for own in steps for step in own))
@@ -64,7 +64,9 @@ def permutation_test(items: Iterable[Samples]) -> Evidence:
     parts = [(_sums_of_subsets(*kind), times) for kind, times in kinds.items()]
     start, chances = functools.reduce(_added, (_repeated(*part) for part in parts))
     pvalue = float(np.clip(chances[: max(observed - start + 1, 0)].sum(), _ROUNDING_ERROR, 1.0))
-    return Evidence(pvalue, min(pvalue, math.prod(float(one.chances[0]) ** times for one, times in parts)))
+    return Significance(
+        pvalue, min(pvalue, math.prod(float(one.chances[0]) ** times for one, times in parts))
+    )
 
 
 @functools.lru_cache(maxsize=4096)

@@ -25,7 +25,7 @@ from inkshield.reports.gate.pairs import Pair
 from inkshield.reports.gate.planning import DERIVED, HEALTH, UNSCORED, Gate
 from inkshield.reports.schema import GateResult, Interval, ItemChange
 from inkshield.stats.intervals import cluster_pvalue
-from inkshield.stats.paired import Evidence, detectable_loss, items_needed, permutation_test
+from inkshield.stats.paired import Significance, detectable_loss, items_needed, permutation_test
 
 DEFAULT_MARGIN = 0.05
 _SUDDEN_RISE, _SUDDEN_ITEMS = 0.5, 5
@@ -58,12 +58,12 @@ class _Losses:
         self._keys_differ = extra or not pair.same_keys
 
     @cached_property
-    def evidence(self) -> Evidence:
+    def evidence(self) -> Significance:
         pvalue, least = permutation_test(map(self._samples, self.by_item))
         if self._keys_differ and pvalue < 1:  # the items of one key share its luck
             keys = shared_keys(self.by_item, self.ours, self.theirs)
             pvalue = max(pvalue, cluster_pvalue(list(self.by_item.values()), keys))
-        return Evidence(pvalue, least)
+        return Significance(pvalue, least)
 
     def _samples(self, item: str) -> tuple[list[float], list[float]]:
         then, now = ([self._sign * score for score in side[item]] for side in (self._then, self._now))
