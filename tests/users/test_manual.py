@@ -84,7 +84,7 @@ def test_every_config_plans(block, tmp_path):
     plan = Plan(validated(Config, tomllib.loads(block), "the example"), tmp_path)
     assert plan.cells
     if "lm_eval =" not in block:  # such a task's metrics are known only with its data, which is on the hub
-        assert len(checked_rules(plan, narrowed=False)) == block.count("[[gates]]")
+        assert len(checked_rules(plan)) == block.count("[[gates]]")
 
 
 @pytest.fixture(scope="module")
