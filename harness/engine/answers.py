@@ -1,23 +1,49 @@
 """Where a completion's answer begins and ends."""
 
 import bisect
+import re
 from collections.abc import Sequence
 from typing import Literal
 
 from inkshield.core import Generation, Row, Tokenizer
 
 _OPEN, _CLOSE = "<think>", "</think>"
+_TAGS = {_OPEN: _CLOSE, "[THINK]": "[/THINK]"}
+# gpt-oss writes messages on channels, and only the final one is for the user.
+_CHANNEL = re.compile(r"\s*(<\|start\|>assistant)?<\|channel\|>")
+_HEADER = re.compile(r"(?:<\|start\|>[^<]*)?<\|channel\|>(\w*).*?(?:<\|message\|>|\Z)", re.DOTALL)
+_MESSAGE_END = re.compile(r"<\|(?:end|return|call)\|>")
+# A server that drops special tokens leaves the channels' names, run into the words around them.
+_BARE_CHANNELS = re.compile(r"\s*analysis(?=.*assistantfinal|[A-Z][a-z]*:? [a-z])", re.DOTALL)
 
 
 def split_reasoning(text: str, opened: bool = False) -> tuple[str, str]:
     """The reasoning and the answer. Reasoning that was cut off leaves no answer.
 
-    `opened` says that the prompt ended inside a reasoning block, as some chat templates do.
+    `opened` says that the prompt ended inside a reasoning block, as some chat templates do. A closing tag
+    with no opening one shows the same.
     """
-    if not (opened or text.lstrip().startswith(_OPEN)):
-        return "", text
-    reasoning, _, answer = text.partition(_CLOSE)
-    return reasoning.lstrip().removeprefix(_OPEN), answer.lstrip()
+    if _CHANNEL.match(text):
+        return _split_channels(text)
+    if bare := _BARE_CHANNELS.match(text):
+        reasoning, _, answer = text[bare.end() :].partition("assistantfinal")
+        return reasoning, answer
+    for opening, closing in _TAGS.items():
+        reasoning, closed, answer = text.partition(closing)
+        if text.lstrip().startswith(opening) or (closed and (opened or opening not in reasoning)):
+            return reasoning.lstrip().removeprefix(opening), answer.lstrip()
+    return (text.lstrip(), "") if opened else ("", text)
+
+
+def _split_channels(text: str) -> tuple[str, str]:
+    _, *parts = _HEADER.split(text)
+    thoughts = []
+    for channel, rest in zip(parts[::2], parts[1::2], strict=True):
+        message = _MESSAGE_END.split(rest)[0]
+        if channel == "final":
+            return "\n".join(thoughts), message
+        thoughts.append(message)
+    return "\n".join(thoughts), ""
 
 
 def before_stop(answer: str, stops: Sequence[str]) -> str:
