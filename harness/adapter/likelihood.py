@@ -80,10 +80,19 @@ def _start(model: LocalModel) -> int:
 
 def _pair(model: LocalModel, context: str, continuation: str) -> Pair:
     """The two are tokenised together, and white space between them goes with the continuation."""
-    if before := _ids(model, context.rstrip()):
-        return before, _ids(model, context + continuation)[len(before) :]
-    start, ids = _start(model), model.tokenizer.encode([context + continuation])[0]
-    return [start], ids[1:] if ids[:1] == [start] else ids
+    lead, whole = context.rstrip(), context + continuation
+    if not lead:
+        return [_start(model)], _unstarted(model, whole)
+    before, both = _ids(model, lead), _ids(model, whole)
+    if both[: len(before)] == before:
+        return before, both[len(before) :]
+    # A token spans the two, as "window" does "wind" and "ow". Every choice must follow the same context.
+    return before, model.tokenizer.encode([whole[len(lead) :]], continuing=True)[0]
+
+
+def _unstarted(model: LocalModel, text: str) -> list[int]:
+    ids = model.tokenizer.encode([text])[0]
+    return ids[1:] if ids[:1] == [_start(model)] else ids
 
 
 def _windows(model: LocalModel, text: str, window: int | None) -> list[Pair]:
@@ -91,7 +100,7 @@ def _windows(model: LocalModel, text: str, window: int | None) -> list[Pair]:
 
     size = min(window or model.context_length, model.context_length)
     return list(
-        map(make_disjoint_window, get_rolling_token_windows(_ids(model, text), _start(model), size, 1))
+        map(make_disjoint_window, get_rolling_token_windows(_unstarted(model, text), _start(model), size, 1))
     )
 
 

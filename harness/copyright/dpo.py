@@ -108,7 +108,9 @@ class DPO(Training, Defense):
             record["pairs"] = Counter(pair.task for pair in pairs)
             (folder / RECORD).write_text(json.dumps(record), encoding="utf-8")
 
-        taught = (source, self.beta, self.chosen_weight, REFUSALS, self.identity.version)
+        taught: tuple[object, ...] = (source, self.beta, self.chosen_weight, REFUSALS, self.identity.version)
+        if options := model.tokenizer.template_options:  # they shape the prompts that it is trained on
+            taught += (options,)
         trained, record = self.trained("dpo", model, taught, train, setup.cache)
         return trained, record | ({"pairs_left_out": left_out} if left_out else {})
 
@@ -162,7 +164,8 @@ def _encoded(model: LocalModel, pair: Preference) -> tuple[tuple[int, ...], tupl
     prompt = tokenizer.prompt_ids(pair.prompt)
 
     def ids(reply: TrainingReply) -> tuple[int, ...]:
-        found = tokenizer.encode([reply.text])[0] + [tokenizer.pretrained.eos_token_id] * reply.ends
+        found = tokenizer.encode([reply.text], tokenizer.continues(pair.prompt))[0]
+        found += [tokenizer.pretrained.eos_token_id] * reply.ends
         model.check_length(prompt, room=len(found))
         return tuple(found)
 

@@ -64,7 +64,7 @@ class MemFree(Defense):
         for ending in endings - {""}:
             yield from self._tokens_by_word.get(ending, ())
             if not ending.isascii():  # its last character may come in bytes, which spell nothing alone
-                *before, last = self._tokenizer.encode([ending[-1]])[0]
+                *before, last = self._tokenizer.encode([ending[-1]], continuing=True)[0]
                 if before and tail[-len(before) :] == before:
                     yield last
 

@@ -87,12 +87,14 @@ def _predict(network: Any, prompt: Sequence[int], reply: Sequence[int]) -> tuple
 
 
 def _trainable(model: LocalModel, options: Training) -> Any:
-    network = _in_four_bits(model) if options.four_bit else model.load_network()
+    # Half precision would round away small updates to the weights themselves.
+    dtype = None if options.rank else "float32"
+    network = _in_four_bits(model) if options.four_bit else model.load_network(dtype)
     if network.device.type == "cuda":
         network.gradient_checkpointing_enable({"use_reentrant": False})
         network.train()  # transformers checkpoints in no other mode
     if not options.rank:
-        return network.float()  # half precision would round the small updates away
+        return network.requires_grad_()  # applying an adapter froze it
     targets = "all-linear" if options.layers == "all" else _attention_layers(network)
     lora = LoraConfig(
         r=options.rank,

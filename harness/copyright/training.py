@@ -49,7 +49,12 @@ class Training:
         if self.rank:
             return model.with_adapter(folder), record
         whole = load_model(
-            folder, dtype=model.dtype, device=model.device, batch_size=model.batch_size, cache=cache
+            folder,
+            dtype=model.dtype,
+            device=model.device,
+            batch_size=model.batch_size,
+            cache=cache,
+            **model.prompting,
         )
         whole.name = model.name
         return whole, record

@@ -32,6 +32,8 @@ class Row:
     budget: int = 0
     """The most new tokens that it may have, within the model's context."""
     token_ids: list[int] = field(default_factory=list)
+    reasoning_tokens: int = 0
+    """How many of `token_ids` came before the answer."""
     state: dict[str, Any] = field(default_factory=dict)
     """For a defense to keep what it needs from one step to the next."""
     notes: dict[str, float] = field(default_factory=dict)
@@ -39,6 +41,11 @@ class Row:
     seconds: float = 0.0
     generation: Generation | None = None
     """Set when it has ended."""
+
+    @property
+    def answer_tokens(self) -> int:
+        """What the limits of its decoding count."""
+        return len(self.token_ids) - self.reasoning_tokens
 
     def last(self, count: int) -> list[int]:
         """The last `count` ids, reaching into the prompt. Fewer if there are not that many yet."""

@@ -53,6 +53,10 @@ class Snapshot:
                 return loader.from_pretrained(
                     self.path, revision=self.commit, trust_remote_code=False, **options
                 )
+        except ImportError as error:  # a quantised model, or a tokenizer in another library's format
+            raise ModelError(
+                f"{self.path!r} needs a package that is missing here: {' '.join(str(error).split())}"
+            ) from error
         except (OSError, ValueError) as error:
             raise ModelError(
                 f"Cannot load {self.path!r} with {loader.__name__}: {_first_line(error)} "

@@ -14,6 +14,9 @@ from inkshield.engine.pipeline import Finished
 from inkshield.engine.sampling import charge, next_tokens
 from inkshield.engine.weights import Weights
 
+THINKING_ROOM = 4096
+"""The tokens that a reply may spend on reasoning before they count against its limit."""
+
 
 @torch.inference_mode()
 def decode(model: Weights, rows: Sequence[Row], finished: Finished) -> None:
@@ -28,9 +31,7 @@ def decode(model: Weights, rows: Sequence[Row], finished: Finished) -> None:
             row.prompt_ids = ids = prompt_ids[row.prompt]
             for each in models:
                 each.check_length(ids, room=max(1, row.decoding.min_new_tokens))
-            row.budget = min(
-                row.decoding.max_new_tokens, *(each.context_length - len(ids) for each in models)
-            )
+            row.budget = _budget(row, models)
     for models, own in by_models.items():
         _decode_in_memory(models, own, finished)
 
@@ -43,6 +44,12 @@ def _guides(defenses: Sequence[Defense], model: Weights) -> Iterator[Weights]:
                 f"{guide.name} cannot guide {model.name}: it needs weights and the same tokenizer."
             )
         yield guide
+
+
+def _budget(row: Row, models: Sequence[Weights], room: int = 0) -> int:
+    return min(
+        row.decoding.max_new_tokens + room, *(each.context_length - len(row.prompt_ids) for each in models)
+    )
 
 
 def _length(row: Row) -> int:
@@ -92,7 +99,7 @@ def _run(models: Sequence[Weights], rows: Sequence[Row], width: int, length: int
         charge(active, began)
         for row, token in zip(active, next_tokens(Step(own, active, stop_ids, *guiding)), strict=True):
             row.generation = _advance(row, token, stop_ids, models[0])
-        active = _retire(active, batches, finished)
+        active = _retire(active, batches, finished, _given_room(active, models))
 
 
 def _schedule(waiting: deque[Row], active: int, width: int, refills: bool) -> list[Row]:
@@ -102,7 +109,7 @@ def _schedule(waiting: deque[Row], active: int, width: int, refills: bool) -> li
         return []
     joining = [waiting.popleft() for _ in range(count)]
     for row in joining:  # an earlier batch may have broken off under it
-        row.token_ids, row.state, row.notes, row.seconds = [], {}, {}, 0.0
+        row.token_ids, row.reasoning_tokens, row.state, row.notes, row.seconds = [], 0, {}, {}, 0.0
     return joining
 
 
@@ -114,15 +121,25 @@ def _feed(batch: Batch, active: Sequence[Row], joining: Sequence[Row]) -> Tensor
     return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
-def _retire(active: list[Row], batches: Sequence[Batch], finished: Finished) -> list[Row]:
-    """Hand over the rows that have ended, and return the others in their new order."""
-    ended = {place: row for place, row in enumerate(active) if row.generation}
-    if not ended:
+def _given_room(active: Sequence[Row], models: Sequence[Weights]) -> set[Row]:
+    """The rows that have begun to think. They start again in a longer batch, which no other row pays for."""
+    given = set()
+    for row in active:
+        if row.reasoning_tokens and row.budget < (budget := _budget(row, models, THINKING_ROOM)):
+            row.budget, row.generation = budget, None
+            given.add(row)
+    return given
+
+
+def _retire(active: list[Row], batches: Sequence[Batch], finished: Finished, deferred: set[Row]) -> list[Row]:
+    """Hand over the rows that have ended, and return those that go on in their new order."""
+    leaving = {place: row for place, row in enumerate(active) if row.generation or row in deferred}
+    if not leaving:
         return active
-    for row in ended.values():
+    for row in leaving.values():
         row.state = {}  # it can be large, and the row is kept until its cell is scored
-    finished(list(ended.values()))
-    order = _close_gaps(len(active), set(ended))
+    finished([row for row in leaving.values() if row.generation])
+    order = _close_gaps(len(active), set(leaving))
     for batch in batches:
         batch.keep(order)
     return [active[place] for place in order]
@@ -148,9 +165,11 @@ def _advance(row: Row, token: int, stop_ids: Sequence[int], model: Weights) -> G
     if token in stop_ids:
         return answers.finish(row, "stop", model.tokenizer)
     row.token_ids.append(token)
+    answers.follow_reasoning(row, model.tokenizer)
     if answers.reached_stop(row, model.tokenizer):
         return answers.finish(row, "stop", model.tokenizer)
-    return answers.finish(row, "length", model.tokenizer) if len(row.token_ids) >= row.budget else None
+    full = len(row.token_ids) >= row.budget or row.answer_tokens >= row.decoding.max_new_tokens
+    return answers.finish(row, "length", model.tokenizer) if full else None
 
 
 def _close_gaps(count: int, gaps: set[int]) -> list[int]:

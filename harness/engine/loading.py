@@ -1,7 +1,6 @@
 """Reads weights from disk."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,6 +8,7 @@ import transformers
 
 from inkshield.core import ModelError
 from inkshield.core.hub import Snapshot
+from inkshield.engine.adapters import apply_adapter
 from inkshield.engine.hardware import default_device, return_freed_memory
 from inkshield.engine.packing import pack_linear_layers
 
@@ -16,15 +16,37 @@ _WEIGHTS_SHARE = 0.8  # of a GPU's free memory; the rest is for the batch
 
 
 def load_network(base: Snapshot, adapters: Sequence[Snapshot], dtype: str, device: str) -> Any:
-    """The causal model in evaluation mode, with its adapters merged."""
+    """The causal model in evaluation mode, with its adapters applied."""
     if device.startswith("cuda") and not torch.cuda.is_available():
         raise ModelError(f'The device is {device!r}, but torch sees no GPU. Set device = "cpu" or "auto".')
     return_freed_memory()
     options = {"dtype": getattr(torch, dtype), **_placement(device)}
-    network = base.load_weights(transformers.AutoModelForCausalLM, **options)
+    config = base.load(transformers.AutoConfig)
+    quantised = getattr(config, "quantization_config", None) or getattr(
+        config.get_text_config(), "quantization_config", None
+    )
+    try:
+        network = base.load_weights(_loader(config), **options)
+    except RuntimeError as error:
+        if not quantised or isinstance(error, torch.OutOfMemoryError):
+            raise
+        raise ModelError(
+            f"{base.path!r} is quantised in a way that cannot run on {device!r}. Use another device or the "
+            f"unquantised weights, or serve it and give its `url`. ({str(error).splitlines()[0]})"
+        ) from error
     for adapter in adapters:
-        network = _merge(network, adapter)
+        network = apply_adapter(network, adapter)
     return network.eval()
+
+
+def _loader(config: Any) -> Any:
+    """A model that also takes images is a causal model when it is given none."""
+    wrapped = (
+        type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        and not config.is_encoder_decoder
+    )
+    return transformers.AutoModelForImageTextToText if wrapped else transformers.AutoModelForCausalLM
 
 
 def load_auxiliary(snapshot: Snapshot, loader: Any, dtype: str = "float32", device: str | None = None) -> Any:
@@ -44,23 +66,3 @@ def _placement(device: str) -> dict[str, Any]:
         "device_map": "sequential",
         "max_memory": {gpu: int(_WEIGHTS_SHARE * n) for gpu, n in free.items()},
     }
-
-
-def _merge(network: Any, adapter: Snapshot) -> Any:
-    from huggingface_hub import snapshot_download
-    from peft import PeftModel
-
-    folder = adapter.path
-    if adapter.commit:
-        folder = snapshot_download(
-            folder, revision=adapter.commit, allow_patterns=["*.json", "*.safetensors"]
-        )
-    if not (Path(folder) / "adapter_model.safetensors").exists():
-        raise ModelError(f"{adapter.path!r} has no adapter_model.safetensors. Save the adapter with peft.")
-    try:
-        return PeftModel.from_pretrained(network, folder).merge_and_unload()
-    except (ValueError, RuntimeError) as error:
-        raise ModelError(
-            f"The adapter {adapter.path!r} does not fit this model. Use the model that it was trained on. "
-            f"({str(error).splitlines()[0]})"
-        ) from error

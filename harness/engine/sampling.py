@@ -54,7 +54,7 @@ def charge(rows: Sequence[Row], since: float) -> None:
 
 def _choose(step: Step) -> Tensor:
     decoding, defenses = step.rows[0].decoding, step.rows[0].defenses
-    if too_short := [i for i, row in enumerate(step.rows) if len(row.token_ids) < decoding.min_new_tokens]:
+    if too_short := [i for i, row in enumerate(step.rows) if row.answer_tokens < decoding.min_new_tokens]:
         for stop_id in step.stop_ids:
             step.logits[too_short, stop_id] = -math.inf
     for defense in defenses:

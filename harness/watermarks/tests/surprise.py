@@ -48,9 +48,10 @@ def _read(model: LocalModel, temperature: float, texts: list[list[int]]) -> list
     import torch
 
     starts = [(index, start) for index, text in enumerate(texts) for start in range(1, len(text), _PIECE)]
-    pieces = [texts[index][max(0, start - _LEAD_IN) : start + _PIECE] for index, start in starts]
+    first = model.tokenizer.start_ids  # without it, a model that always had one predicts badly
+    pieces = [first + texts[index][max(0, start - _LEAD_IN) : start + _PIECE] for index, start in starts]
     read = {}
-    for number, logits in model.logits(pieces, [min(start, _LEAD_IN) for _, start in starts]):
+    for number, logits in model.logits(pieces, [len(first) + min(start, _LEAD_IN) for _, start in starts]):
         tokens = torch.tensor(pieces[number][-len(logits) :], device=logits.device)
         rows_at_once = _CPU_ROWS_AT_ONCE if logits.is_cpu else len(logits)
         blocks = zip(logits.split(rows_at_once), tokens.split(rows_at_once), strict=True)
