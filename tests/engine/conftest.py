@@ -85,7 +85,7 @@ def toy(tmp_path_factory):
     return make
 
 
-@pytest.fixture(params=["bytes", "bytes+ends", "unigram", "fallback+ends"])
+@pytest.fixture(scope="module", params=["bytes", "bytes+ends", "unigram", "fallback+ends"])
 def family(request):
     return request.param
 

@@ -21,7 +21,7 @@ from inkshield.running.run import Run
 from inkshield.watermarks.tests.surprise import read_surprise
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def model(toy, family):
     return load_model(toy(family))
 
