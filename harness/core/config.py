@@ -17,6 +17,11 @@ _MOST_CHARACTERS = 1_000_000
 _MOST_LEVELS = 64
 # tomllib's time and memory grow with the square of a dotted key's parts.
 _DEEP_KEY = re.compile(rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){{{_MOST_LEVELS}}}""")
+_BAD_ESCAPE = re.compile("Unescaped|Invalid hex|Escaped character")
+_BACKSLASHES = (
+    "Between double quotes a backslash starts an escape. "
+    "Write a Windows path in single quotes, as 'C:\\Users\\me', or with forward slashes."
+)
 
 T = TypeVar("T", bound=BaseModel)
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
@@ -158,6 +163,8 @@ def read_config(path: Path) -> Config:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(_MOST_CHARACTERS + 1)
+        if "\0" in text:  # UTF-16 with no byte order mark
+            raise UnicodeError
         if len(text) > _MOST_CHARACTERS or _DEEP_KEY.search(text):
             raise ConfigError(
                 f"{path} is over a config's limit of {_MOST_CHARACTERS:,} characters, or of {_MOST_LEVELS} "
@@ -168,8 +175,13 @@ def read_config(path: Path) -> Config:
         raise ConfigError(
             f"Cannot read {path}: {error.strerror}. `inkshield init` writes a config."
         ) from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise ConfigError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+    except UnicodeError:
+        raise ConfigError(
+            f"{path} is not UTF-8 text; PowerShell's > writes UTF-16, for one. Save it again as UTF-8."
+        ) from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        remedy = f" {_BACKSLASHES}" if _BAD_ESCAPE.match(str(error)) else ""
+        raise ConfigError(f"{path} is not valid TOML: {error}.{remedy}") from None
 
 
 def validated(table: type[T], values: Mapping[str, Any], where: str) -> T:
