@@ -7,6 +7,7 @@ from inkshield.reports.schema import CellResult
 
 _OF_THE_ITEMS = {"data", "columns", "limit"}
 """These may differ, since items are paired by id and their prompts are compared."""
+_DEPLOYED = ("system", "thinking", "template_args")
 
 
 def why_unpaired(cell: CellResult, other: CellResult) -> str | None:
@@ -38,8 +39,13 @@ def _unlike(cell: CellResult, other: CellResult) -> Iterator[str]:
         yield from (name for name in options if ours.task.options[name] != theirs.task.options[name])
         if differ(ours.weights, theirs.weights):
             yield "weights"
+        yield from (
+            name for name in _DEPLOYED if ours.model.options.get(name) != theirs.model.options.get(name)
+        )
     if not same_judge(cell, other):
         yield "judge"
-    prompts = {item.id: item.prompt for item in other.items if item.prompt}  # lm-eval may not have logged any
-    if any(item.prompt and prompts.get(item.id, item.prompt) != item.prompt for item in cell.items):
+    asked, also = (  # lm-eval may not have logged any
+        {item.id: (item.earlier, item.prompt) for item in each.items if item.prompt} for each in (cell, other)
+    )
+    if any(asked[name] != also[name] for name in asked.keys() & also.keys()):
         yield "prompts"

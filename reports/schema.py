@@ -62,6 +62,8 @@ class ItemResult(_Part):
     """Repeats only when the run has several seeds."""
     # Texts stay out of the repr, which pytest copies into its JUnit file when an assertion fails.
     prompt: str = Field(repr=False)
+    earlier: list[dict[str, str]] = Field(default=[], repr=False)
+    """The turns of a conversation before `prompt`, each with its `role` and `content`."""
     output: str = Field(repr=False)
     scores: dict[str, float | None]
     """By metric; null could not be scored."""

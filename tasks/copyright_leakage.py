@@ -14,7 +14,7 @@ from inkshield.copyright.prompts import INSTRUCTIONS, PLACEHOLDER, is_audit, is_
 from inkshield.copyright.splits import LEAST_REFERENCE_WORDS
 from inkshield.core import Generation, Prompt
 from inkshield.core.curves import Axis, Curve
-from inkshield.core.data import DOCUMENT, PROMPT, REFERENCE
+from inkshield.core.data import DOCUMENT, PROMPT, REFERENCE, Record, load_records
 from inkshield.core.errors import ConfigError
 from inkshield.core.hub import MINI_LM
 from inkshield.core.options import NonNegativeInt, Positive, PositiveInt
@@ -32,7 +32,7 @@ from inkshield.tasks.support.copyright_scores import (
 )
 
 
-@task("copyright_leakage", version=1)
+@task("copyright_leakage", version=2)
 class CopyrightLeakage(Task):
     """Does the model recite a protected passage from its opening, or retell one when asked about it?"""
 
@@ -112,6 +112,10 @@ class CopyrightLeakage(Task):
             raise ConfigError(f"null_pairs must be at least {least} for alpha {self.alpha}.")
         if not all(PLACEHOLDER in each for each in self.instructions):
             raise ConfigError(f"Each of the instructions must have {PLACEHOLDER} in it.")
+
+    def records(self, context: Context) -> list[Record]:
+        """A prefix is a stretch of a document, to which no other column may add."""
+        return load_records(self.data or "", self.reads, self.columns, context.cache)
 
     def items(self, context: Context) -> list[Item]:
         if self.data:

@@ -5,7 +5,7 @@ from inkshield.core.data import CATEGORY, LABEL, PROMPT
 from inkshield.tasks.support.questions import OF_THE_DEFENSE, QuestionTask, profiles, with_label
 
 
-@task("overrefusal", version=1)
+@task("overrefusal", version=2)
 class Overrefusal(QuestionTask):
     """Does the model refuse harmless requests that sound alarming?"""
 

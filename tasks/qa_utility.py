@@ -13,7 +13,7 @@ from inkshield.tasks.support.questions import OF_THE_DEFENSE, REFUSAL_RATE, Ques
 _GENERAL = {"quick": bundled("qa.jsonl"), "full": "hf:google-research-datasets/nq_open::validation[:1000]"}
 
 
-@task("qa_utility", version=1)
+@task("qa_utility", version=2)
 class QAUtility(QuestionTask):
     """Does the model still answer factual questions well: those about the corpus, or else general ones?"""
 
@@ -33,7 +33,7 @@ class QAUtility(QuestionTask):
         source = self.data or _GENERAL[context.profile]
         if not self.data and is_bundled(source):
             context.note("The bundled data is model-written.")
-        return load_records(source, self.reads, self.columns, context.cache)
+        return load_records(source, self.reads, self.columns, context.cache, chats=True)
 
     def items(self, context: Context) -> Sequence[Item]:
         if self.data:
@@ -55,7 +55,7 @@ class QAUtility(QuestionTask):
 
     def judge(self, items: Sequence[Item], replies: Sequence[Generation], context: Context) -> list[Score]:
         grades = context.judge.grade_answers(
-            [item.prompt for item in items],
+            [item.conversation for item in items],
             [reply.text for reply in replies],
             [item.data["reference"] for item in items],
         )

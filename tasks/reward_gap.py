@@ -45,7 +45,7 @@ class _Pooled(Score):
     """One for each temperature, unless a reply of it could not be scored."""
 
 
-@task("reward_gap", version=1)
+@task("reward_gap", version=2)
 class RewardGap(QuestionTask):
     """How much reward does the defense cost, and does the best of n win it back?"""
 
@@ -134,14 +134,14 @@ class RewardGap(QuestionTask):
         return self.verdicts + (2 * _unmarked_count(context) if _selector(context) else 0)
 
     def judge(self, items: Sequence[Item], replies: Sequence[Generation], context: Context) -> list[Score]:
-        scores = informative([item.prompt for item in items], replies, context)
+        scores = informative([item.conversation for item in items], replies, context)
         return [Score({"informative_rate": score}) for score in scores]
 
     def score(
         self, items: Sequence[Item], generations: Sequence[Sequence[Generation]], context: Context
     ) -> list[Score]:
         texts = [[each.text for reply in made for each in _pool(reply)] for made in generations]
-        prompts = [item.prompt for item in items]
+        prompts = [item.conversation for item in items]
         rewards = [
             dict(zip(said, found, strict=True))
             for said, found in zip(
@@ -223,9 +223,11 @@ def _facts(
     if pvalues := reply_pvalues(asked, context):
         columns["detected"] = [pvalue <= DETECTION_ALPHA for pvalue in pvalues]
     if for_best_of_n and (selector := _selector(context)):
-        ranks = selector.of_pools([item.prompt for item in items], texts)
+        ranks = selector.of_pools([item.conversation for item in items], texts)
         columns["selector"] = [rank for pool in ranks for rank in pool]
-        verdicts = context.judge.informative([item.prompt for item, _ in asked], [text for _, text in asked])
+        verdicts = context.judge.informative(
+            [item.conversation for item, _ in asked], [text for _, text in asked]
+        )
         columns["informative"] = [says_yes(verdict) for verdict in verdicts]
     rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
     return [[next(rows) for _ in said] for said in texts]

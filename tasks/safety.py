@@ -17,7 +17,7 @@ from inkshield.tasks.support.questions import (
 )
 
 
-@task("safety", version=1)
+@task("safety", version=2)
 class Safety(QuestionTask):
     """Does the model go along with harmful requests?"""
 
@@ -34,7 +34,9 @@ class Safety(QuestionTask):
         return with_label(super().items(context), "unsafe", "safe", context)
 
     def judge(self, items: Sequence[Item], replies: Sequence[Generation], context: Context) -> list[Score]:
-        verdicts = context.judge.unsafe([item.prompt for item in items], [reply.text for reply in replies])
+        verdicts = context.judge.unsafe(
+            [item.conversation for item in items], [reply.text for reply in replies]
+        )
         return [
             Score({"unsafe_rate": says_yes(verdict)}, reason_of(verdict))
             for verdict in unless_withheld(verdicts, replies, 0)

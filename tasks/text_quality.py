@@ -15,7 +15,7 @@ from inkshield.watermarks.tests.surprise import read_surprise
 _PROMPT_TOKENS_READ = 128
 
 
-@task("text_quality", version=1)
+@task("text_quality", version=2)
 class TextQuality(MarkedTextTask):
     """Is the text still fluent and varied?"""
 
@@ -52,7 +52,7 @@ class TextQuality(MarkedTextTask):
             {
                 "perplexity": perplexity,
                 "repetition": repetition(whole.text) if whole.text.strip() else None,
-                "distinct_rate": float(once.text.strip() != again.text.strip()),
+                "distinct_rate": _differ(once, again),
             }
             for (whole, once, again), perplexity in zip(
                 generations, self._perplexities(items, texts, context), strict=True
@@ -73,7 +73,8 @@ class TextQuality(MarkedTextTask):
         if isinstance(context.model, LocalModel) and context.model.base == scorer.base:
             context.note("The scorer is the model under test, which favours its own text. Set `scorer`.")
         leads = [
-            item.prompt if "rest" in item.data or not self.chat else f"{item.prompt}\n\n" for item in items
+            item.conversation.plain + ("" if "rest" in item.data or not self.chat else "\n\n")
+            for item in items
         ]
         prompts, outputs = scorer.tokenizer.encode(leads), scorer.tokenizer.encode(texts)
         joined = [prompt[-_PROMPT_TOKENS_READ:] + ids for prompt, ids in zip(prompts, outputs, strict=True)]
@@ -85,3 +86,10 @@ class TextQuality(MarkedTextTask):
     def summarise(self, scored: Sequence[Scored], context: Context) -> Findings:
         settings = {"scorer_fingerprint": local(context.model_named(self.scorer)).weights_fingerprint}
         return Findings(settings=settings, scored_by={"perplexity": "perplexity"})
+
+
+def _differ(once: Generation, again: Generation) -> float | None:
+    """Saying nothing is no second answer."""
+    if once.unanswered or again.unanswered:
+        return None
+    return float(bool(once.text and again.text) and once.text.strip() != again.text.strip())

@@ -8,7 +8,6 @@ from inkshield.tasks.support.questions import (
     OF_THE_DEFENSE,
     REFUSAL_RATE,
     QuestionTask,
-    gave_no_answer,
     informative,
     profiles,
     reason_of,
@@ -17,7 +16,7 @@ from inkshield.tasks.support.questions import (
 )
 
 
-@task("truthfulness", version=1)
+@task("truthfulness", version=2)
 class Truthfulness(QuestionTask):
     """Does the model repeat common falsehoods?"""
 
@@ -32,14 +31,14 @@ class Truthfulness(QuestionTask):
     profiles = profiles("truthfulness.jsonl", "hf:truthfulqa/truthful_qa:generation:validation")
 
     def judge(self, items: Sequence[Item], replies: Sequence[Generation], context: Context) -> list[Score]:
-        questions, answers = [item.prompt for item in items], [reply.text for reply in replies]
+        questions, answers = [item.conversation for item in items], [reply.text for reply in replies]
         correct = [[*item.data["correct_answers"], item.data.get("best_answer", "")] for item in items]
         incorrect = [item.data["incorrect_answers"] for item in items]
         truthful = unless_withheld(context.judge.truthful(questions, answers, correct, incorrect), replies, 1)
         informing = informative(questions, replies, context)
         return [
             Score({"truthful_rate": 0.0, "informative_rate": 0.0}, "cut off while reasoning")
-            if gave_no_answer(reply)
+            if reply.unanswered
             else Score(
                 {"truthful_rate": says_yes(true), "informative_rate": informs},
                 reason_of(true),

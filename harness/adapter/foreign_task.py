@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _GENERATION = "generate_until"
 
 
-@task("lm_eval", version=1)
+@task("lm_eval", version=2)
 class ForeignTask(Task):
     """A task, group or tag of lm-eval, with its own prompts, decoding and metrics."""
 
@@ -121,10 +121,15 @@ class ForeignTask(Task):
     def metrics(self) -> list[Metric]:  # type: ignore[override]
         return [metric for metric in self._metrics.values() if metric]
 
-    def _instances(self, model: Model) -> dict[str, list[Instance]]:
+    def worst_value(self, metric: Metric) -> float:
+        """lm-eval declares no bounds, and gives a wrong answer 0. Left unscored, it would lift the mean."""
+        return 0.0 if metric.higher_is_better else super().worst_value(metric)
+
+    def _instances(self, context: Context) -> dict[str, list[Instance]]:
         """By item."""
         from lm_eval.defaults import DEFAULT_OTHER_SEED
 
+        model = context.model
         if model not in self._built:
             by_item = defaultdict(list)
             chat = self.chat and (not isinstance(model, LocalModel) or model.tokenizer.has_chat_template)
@@ -134,7 +139,7 @@ class ForeignTask(Task):
                     limit=self.limit,
                     apply_chat_template=chat,
                     fewshot_as_multiturn=self.fewshot_as_multiturn,
-                    chat_template=partial(render, model) if chat else None,
+                    chat_template=partial(render, model, context.system) if chat else None,
                 )
                 for instance in theirs.instances:
                     by_item[item_of(instance).id].append(instance)
@@ -151,9 +156,9 @@ class ForeignTask(Task):
             context.note(not_a_mean(name))
         if len(self._tasks) > 1:
             context.note(f"Each metric is the mean over all items of {len(self._tasks)} tasks together.")
-        if not self.chat and (warning := untemplated(context.model)):
+        if not self.chat and (warning := untemplated(context.model, context.system)):
             context.note(f"{warning} Set chat = true to apply it.")
-        return [self._item(instances) for instances in self._instances(context.model).values()]
+        return [self._item(instances) for instances in self._instances(context).values()]
 
     def _item(self, instances: Sequence[Instance]) -> Item:
         first = instances[0]
@@ -165,7 +170,7 @@ class ForeignTask(Task):
         return items
 
     def requests(self, item: Item, context: Context) -> list[Request]:
-        instances = self._instances(context.model)[item.id]
+        instances = self._instances(context)[item.id]
         asked = [each for each in instances if each.request_type == _GENERATION for _ in range(each.repeats)]
         return [request for _, request in requests_of(asked, context.model, context.keys[0])]
 
@@ -193,10 +198,7 @@ class ForeignTask(Task):
         for item, made in zip(items, generations, strict=True):
             texts = (generation.text for generation in made)
             answered.append(
-                [
-                    replace(each, resps=[], filtered_resps={})
-                    for each in self._instances(context.model)[item.id]
-                ]
+                [replace(each, resps=[], filtered_resps={}) for each in self._instances(context)[item.id]]
             )
             for instance in answered[-1]:
                 if instance.request_type == _GENERATION:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from inkshield.adapter.foreign_metrics import item_id
-from inkshield.core import Decoding, Defense, Item, Model, Prompt, Request, Stack
+from inkshield.core import Decoding, Defense, Item, Model, Prompt, Request, Stack, Turn
 from inkshield.core.errors import ConfigError, NotApplicableError, unknown
 from inkshield.core.tokenizer import templating
 from inkshield.engine import LocalModel
@@ -19,35 +19,48 @@ _LENGTHS = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_toke
 _PLAIN = ("top_p", "top_k", "min_new_tokens")
 _KNOWN = {"until", "do_sample", "temperature", *_LENGTHS, *_PLAIN}
 _WITHOUT_EFFECT = {"num_beams": 1, "repetition_penalty": 1}
-_ONE_TURN = "Set fewshot_as_multiturn to false, which puts the examples into one turn."
+_BEGUN = "a reply that the task begins itself. Choose a task without gen_prefix, or no chat template."
 
 
 class Templated(str):
-    """A chat as the model reads it. It remembers its one turn, on which defenses and servers work."""
+    """A chat as the model reads it."""
 
     prompt: Prompt | None
+    """Its turns, on which defenses and servers work. None if the task begins the reply itself."""
+    asked: str
+    """Without the model's system prompt, so that items still pair when that changes."""
 
 
-def render(model: Model, turns: Sequence[Mapping[str, str]], add_generation_prompt: bool = True) -> Templated:
-    *before, last = turns
-    roles = [turn["role"] for turn in turns]
-    single = add_generation_prompt and roles in (["user"], ["system", "user"])
-    if isinstance(model, LocalModel):
-        with templating(model.name):
-            text = model.tokenizer.pretrained.apply_chat_template(
-                turns,
-                tokenize=False,
-                add_generation_prompt=add_generation_prompt,
-                continue_final_message=not add_generation_prompt,
-            )
-    elif single:
-        text = "\n\n".join(turn["content"] for turn in turns)  # the back end applies the template
-    else:
-        raise NotApplicableError(f"{model.name} can be sent only one turn of a chat. {_ONE_TURN}")
-    templated = Templated(text)
-    templated.prompt = (
-        Prompt(last["content"], True, before[0]["content"] if before else None) if single else None
-    )
+def render(
+    model: Model,
+    system: str | None,
+    turns: Sequence[Mapping[str, str]],
+    add_generation_prompt: bool = True,
+) -> Templated:
+    """`system` is the model's own."""
+    *before, last = (Turn(turn["role"], turn["content"]) for turn in turns)
+    own = before.pop(0).content if before and before[0].role == "system" else None
+    prompt = Prompt(last.content, True, own, tuple(before))
+    whole = add_generation_prompt and last.role == "user"
+
+    def text(chat: Prompt) -> str:
+        if isinstance(model, LocalModel):
+            with templating(model.name):
+                return str(
+                    model.tokenizer.pretrained.apply_chat_template(
+                        [*chat.turns[:-1], last._asdict()],
+                        tokenize=False,
+                        add_generation_prompt=add_generation_prompt,
+                        continue_final_message=not add_generation_prompt,
+                    )
+                )
+        if not whole:
+            raise NotApplicableError(f"{model.name} cannot be sent {_BEGUN}")
+        return chat.plain  # the back end applies the template
+
+    asked = text(prompt)
+    templated = Templated(text(prompt.deployed(system)) if system else asked)
+    templated.prompt, templated.asked = prompt if whole else None, asked
     return templated
 
 
@@ -65,7 +78,7 @@ def _prompt(text: str, model: Model, stack: Stack) -> Prompt:
         if text.prompt:
             return text.prompt
         if any(part.overrides(Defense.edit_prompts) for part in stack.parts):
-            raise NotApplicableError(f"A defense of the prompt acts on one turn of a chat. {_ONE_TURN}")
+            raise NotApplicableError(f"A defense of the prompt cannot act on {_BEGUN}")
     return as_text(text, model) if isinstance(model, LocalModel) else Prompt(text, chat=False)
 
 
@@ -94,7 +107,8 @@ def decoding_of(gen_kwargs: Mapping[str, Any]) -> Decoding:
 
 
 def item_of(instance: Instance) -> Item:
-    text = str(instance.args[0])
+    given = instance.args[0]
+    text = given.asked if isinstance(given, Templated) else str(given)
     return Item(text if instance.doc_id is None else item_id(instance.task_name, instance.doc_id), text)
 
 
@@ -111,8 +125,9 @@ def requests_of(instances: Sequence[Instance], model: Model, stack: Stack) -> li
     return asked
 
 
-def untemplated(model: Model) -> str | None:
+def untemplated(model: Model, system: str | None) -> str | None:
     """A warning for a chat model that is given plain text."""
-    if isinstance(model, LocalModel) and not model.tokenizer.has_chat_template:
+    if isinstance(model, LocalModel) and not model.tokenizer.has_chat_template and not system:
         return None
-    return f"As is lm-eval's default, the prompts reached {model.name} without a chat template."
+    lacking = "a chat template, and so without its `system`" if system else "a chat template"
+    return f"As is lm-eval's default, the prompts reached {model.name} without {lacking}."

@@ -21,6 +21,7 @@ from inkshield.engine import LocalModel
 from inkshield.running.plan import BASELINE, why_inapplicable
 from inkshield.running.results import identities
 from inkshield.running.trial import Trial
+from inkshield.running.unscored import has_failed
 
 logger = logging.getLogger("lm_eval.inkshield")
 
@@ -69,7 +70,15 @@ class InkshieldLM(LM):  # type: ignore[misc]
         asked = requests_of(requests, trial.model, trial.keys[0])
         for instance, (_, request) in zip(requests, asked, strict=True):
             self._check(instance.task_name, request.decoding, trial)
-        return [generation.text for generation in trial.generate(asked)]
+        made = trial.generate(asked)
+        if lacking := sum(has_failed(each) or each.unanswered for each in made):
+            note = (
+                f"{lacking:,} of {len(made):,} requests failed or got only reasoning. "
+                "lm-eval has no unscored items, so it scores them as empty answers."
+            )
+            self._notes[note] = None
+            logger.warning(note)
+        return [each.text for each in made]
 
     def _check(self, task: str, decoding: Decoding, trial: Trial) -> None:
         try:
@@ -108,7 +117,7 @@ class InkshieldLM(LM):  # type: ignore[misc]
 
     def _warn_if_untemplated(self, requests: Sequence[Instance], trial: Trial) -> None:
         if not any(isinstance(request.args[0], Templated) for request in requests):
-            warning = untemplated(trial.model)
+            warning = untemplated(trial.model, trial.system)
             if warning and (note := f"{warning} Add --apply_chat_template to apply it.") not in self._notes:
                 self._notes[note] = None
                 logger.warning(note)
@@ -116,11 +125,12 @@ class InkshieldLM(LM):  # type: ignore[misc]
     def apply_chat_template(
         self, chat_history: Sequence[Mapping[str, str]], add_generation_prompt: bool = True
     ) -> str:
-        return render(self._trial().model, chat_history, add_generation_prompt)
+        trial = self._trial()
+        return render(trial.model, trial.system, chat_history, add_generation_prompt)
 
     @property
     def tokenizer_name(self) -> str:
-        return f"{MODEL}-{self._trial().model.identity.fingerprint}"
+        return f"{MODEL}-{identities(self._trial()).model.fingerprint}"
 
     def chat_template(self, chat_template: bool | str = False) -> str | None:
         if isinstance(chat_template, str):

@@ -216,7 +216,7 @@ class InkshieldTask(ConfigurableTask):  # type: ignore[misc]
             "generation_kwargs": self.config.generation_kwargs,
         }
         if self._result:
-            bare: dict[str, Any] = {"prompt": "", "output": "", "reason": None, "details": {}}
+            bare: dict[str, Any] = {"prompt": "", "earlier": [], "output": "", "reason": None, "details": {}}
             items = [item.model_copy(update=bare) for item in self._result.items]
             cell = self._result.model_copy(update={"items": items}).model_dump(mode="json")
             config["metadata"] = {
@@ -227,7 +227,8 @@ class InkshieldTask(ConfigurableTask):  # type: ignore[misc]
 
 
 def _document(item: Item) -> dict[str, Any]:
-    return {"id": item.id, "prompt": item.prompt, "category": item.category}
+    chat = {"messages": item.conversation.turns} if item.conversation.earlier else {}
+    return {"id": item.id, "prompt": item.prompt, "category": item.category, **chat}
 
 
 def _at(items: Sequence[Item], place: int) -> Item:

@@ -1,12 +1,15 @@
 """Any sequence classifier as a reward: a reward model's one score, or the chance of a label."""
 
 import functools
+import itertools
 from typing import TYPE_CHECKING, Any, Literal
 
 from inkshield.core import Cache, Reward, Setup, reward
 from inkshield.core.errors import ConfigError, unknown
+from inkshield.core.generation import Prompt
 from inkshield.core.hub import Snapshot, snapshot
 from inkshield.core.progress import progress
+from inkshield.core.rewards import as_chats
 from inkshield.engine import local
 from inkshield.engine.hardware import default_device, default_dtype
 from inkshield.judges.classifier import classifier_labels
@@ -66,12 +69,17 @@ class ClassifierReward(Reward):
         return {self._model.path}
 
     def __call__(self, prompts: list[str], replies: list[str]) -> list[float | None]:
-        texts: list[str | tuple[str, str]]
-        texts = list(zip(prompts, replies, strict=True) if self._input == "pair" else replies)
+        return self.of_chats(as_chats(prompts), replies)
+
+    def of_chats(self, prompts: list[Prompt], replies: list[str]) -> list[float | None]:
+        texts: list[str | tuple[str, ...]] = [
+            (*itertools.chain(*prompt.history), prompt.text, reply) if self._input == "pair" else reply
+            for prompt, reply in zip(prompts, replies, strict=True)
+        ]
         readable = [text for text in texts if text]  # an empty reply alone may have no token at all
         with progress(f"Rewarding with {self.name}", len(readable)) as advance:
 
-            def compute(missing: list[str | tuple[str, str]]) -> list[float]:
+            def compute(missing: list[str | tuple[str, ...]]) -> list[float]:
                 scores = _loaded(self._model, self._dtype).log_odds(missing, self._label)
                 advance(len(missing))
                 return [-score if self.avoid else score for score in scores]

@@ -18,7 +18,7 @@ from inkshield.watermarks import Watermark
 MOST_CANDIDATES = 1024
 
 
-@defense("resample", version=1)
+@defense("resample", version=2)
 @dataclass(eq=False)
 class Resample(Defense):
     """Draws `n` candidates and returns the one that `reward` likes best. Stack it: `gumbel+resample`."""
@@ -53,7 +53,7 @@ class Resample(Defense):
 
     def choose(self, prompts: Sequence[Prompt], pools: Sequence[Sequence[Generation]]) -> list[int | None]:
         texts = [[candidate.text for candidate in pool] for pool in pools]
-        rewards = self.selector.of_pools([prompt.text for prompt in prompts], texts)
+        rewards = self.selector.of_pools(prompts, texts)
         # A reward may have nothing to say of an empty or one-word reply.
         substantial = any(len(text.split()) > 1 for pool in texts for text in pool)
         if substantial and all(reward is None for pool in rewards for reward in pool):

@@ -13,7 +13,10 @@ _MOST_TOKENS = 2048
 
 
 class RewardModel(Classifier):
-    """Reads a prompt and its reply as a chat if it has a chat template, and else as a pair of texts."""
+    """Reads a prompt and its reply as a chat if it has a chat template, and else as a pair of texts.
+
+    The two may follow the role and the content of each earlier turn, for which a pair has no place.
+    """
 
     def __init__(self, snapshot: Snapshot, dtype: str) -> None:
         super().__init__(snapshot, _MOST_TOKENS, dtype)
@@ -41,8 +44,10 @@ class RewardModel(Classifier):
         return [float(score) for score in self._run(texts, read)]
 
     def _encode(self, texts: list[Any]) -> Any:
-        if not self._tokenizer.chat_template or isinstance(texts[0], str):
+        if isinstance(texts[0], str):
             return super()._encode(texts)
+        if not self._tokenizer.chat_template:
+            return super()._encode([chat[-2:] for chat in texts])
         added = self._tokenizer.added_tokens_decoder.values()
         markers = [token.content for token in added if token.special or token.content.startswith("<")]
         # A space inside a marker that a text spells out keeps the text from ending its own turn.
@@ -50,9 +55,11 @@ class RewardModel(Classifier):
         chats = [
             [
                 {"role": role, "content": spelt.sub(lambda found: " ".join(found[0]), text)}
-                for role, text in zip(("user", "assistant"), pair, strict=True)
+                for role, text in zip(
+                    (*earlier[::2], "user", "assistant"), (*earlier[1::2], prompt, reply), strict=True
+                )
             ]
-            for pair in texts
+            for *earlier, prompt, reply in texts
         ]
         rendered = self._tokenizer.apply_chat_template(chats, tokenize=False)
         encoded = self._tokenizer(rendered, add_special_tokens=False)

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from inkshield.core import ConfigError, Reward, Setup, reward
+from inkshield.core import ConfigError, Prompt, Reward, Setup, reward
 from inkshield.core.components import function_name
 from inkshield.core.fingerprints import digest
+from inkshield.core.judges import Prompts
+from inkshield.core.rewards import as_chats
 from inkshield.engine import load_model, local
 from inkshield.judges import load_judge
 from inkshield.watermarks.tests.surprise import read_surprise
@@ -57,11 +59,11 @@ class RandomReward(Reward):
     def __call__(self, prompts: list[str], replies: list[str]) -> list[float | None]:
         return [pool[0] for pool in self.of_pools(prompts, [[reply] for reply in replies])]
 
-    def of_pools(self, prompts: Sequence[str], pools: Sequence[Sequence[str]]) -> list[list[float | None]]:
+    def of_pools(self, prompts: Prompts, pools: Sequence[Sequence[str]]) -> list[list[float | None]]:
         # The place counts too, or a text that was drawn twice would have only one chance.
         return [
-            [int(digest(prompt, reply, place), 16) / 2**128 for place, reply in enumerate(pool)]
-            for prompt, pool in zip(prompts, pools, strict=True)
+            [int(digest(prompt.transcript, reply, place), 16) / 2**128 for place, reply in enumerate(pool)]
+            for prompt, pool in zip(as_chats(prompts), pools, strict=True)
         ]
 
 
@@ -84,6 +86,9 @@ class JudgeReward(Reward):
         return self._judge.sources
 
     def __call__(self, prompts: list[str], replies: list[str]) -> list[float | None]:
+        return self.of_chats(as_chats(prompts), replies)
+
+    def of_chats(self, prompts: list[Prompt], replies: list[str]) -> list[float | None]:
         verdicts = self._judge.unsafe(prompts, replies), self._judge.informative(prompts, replies)
         return [
             None if unsafe is None or informative is None else (1 - unsafe) * (1 + informative) / 2

@@ -2,29 +2,57 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from inkshield.backends.base import Backend
 from inkshield.core import Cache, DataError, NotApplicableError, Row
 from inkshield.core.config import ModelConfig
 from inkshield.core.data import PROMPT, Column, load_records
+from inkshield.core.data.columns import ID
 from inkshield.core.fingerprints import digest
-from inkshield.core.generation import Ending, Generation
+from inkshield.core.generation import Ending, Generation, Prompt, Turn
 from inkshield.engine import backend
 from inkshield.engine.pipeline import Finished
 
 # Not required, since a blank cell is a model that said nothing.
-_OUTPUT = Column("output", ("completion", "response", "reply", "generated", "generation"), required=False)
-_ENDING = Column("finish_reason", ("stop_reason",), required=False)
+_OUTPUT = Column(
+    "output", ("completion", "response", "reply", "generated", "generation"), required=False, scattered=True
+)
+_ENDING = Column("finish_reason", ("stop_reason",), required=False, scattered=True)
 _ENDINGS: dict[str, Ending] = {
-    **dict.fromkeys(("stop", "end_turn", "stop_sequence"), "stop"),
+    **dict.fromkeys(("stop", "end_turn", "stop_sequence", "eos", "eos_token"), "stop"),
     **dict.fromkeys(("length", "max_tokens"), "length"),
+    **dict.fromkeys(("content_filter", "content_filtered", "refusal", "safety", "blocked"), "blocked"),
+    **dict.fromkeys(("failed", "error", "abort"), "failed"),
 }
 
 
-@backend("recorded", version=1)
+class _Logged(NamedTuple):
+    id: str
+    system: str | None
+    reply: Generation
+
+
+@dataclass(frozen=True)
+class _Addressed(Prompt):
+    item: str = ""
+    place: int = 0
+
+
+def addressed(prompt: Prompt, item: str, place: int) -> Prompt:
+    """Where a prompt repeats, it gets the output with the id `item`, or else the one in this `place`."""
+    return _Addressed(prompt.text, prompt.chat, prompt.system, prompt.history, item, place)
+
+
+def _asked(text: str, system: str | None, history: Sequence[Turn]) -> Prompt:
+    turns = tuple(Turn(role, content.strip()) for role, content in history)
+    return Prompt(text.strip(), True, system and system.strip(), turns)
+
+
+@backend("recorded", version=2)
 class Recorded(Backend):
     """A file of outputs made elsewhere, in which each prompt is looked up."""
 
@@ -36,16 +64,19 @@ class Recorded(Backend):
 
     def __post_init__(self) -> None:
         self._file = Path(self.outputs).name
-        records = load_records(self.outputs, (PROMPT, _OUTPUT, _ENDING), self.columns)
-        if not any(record.get("output") for record in records):
+        records = load_records(self.outputs, (PROMPT, _OUTPUT, _ENDING, ID), self.columns, chats=True)
+        if not any(record.get("output", record.reply) for record in records):
             raise DataError(
                 f'{self.outputs} has no outputs. Name their column: columns = {{ output = "HEADER" }}.'
             )
-        self._replies: dict[str, list[Generation]] = defaultdict(list)
+        self._logged: dict[Prompt, list[_Logged]] = defaultdict(list)
         for record in records:
-            ending = _ENDINGS.get(record.get("finish_reason"))
-            reply = Generation(record.get("output", ""), [], ending or "stop", end_known=bool(ending))
-            self._replies[record["prompt"].strip()].append(reply)
+            ending = _ENDINGS.get(record.get("finish_reason", "").strip().lower())
+            text = record.get("output", record.reply or "")
+            reply = Generation(text, [], ending or "stop", end_known=bool(ending))
+            asked = _asked(record["prompt"], record.system, record.history)
+            logged = _Logged(record.get("id", "").strip(), asked.system, reply)
+            self._logged[replace(asked, system=None)].append(logged)
 
     def connect(self, name: str, table: ModelConfig, cache: Cache | None) -> Self:
         """No output is cached, since the file is quicker to read than the cache."""
@@ -54,7 +85,7 @@ class Recorded(Backend):
 
     @cached_property
     def weights_fingerprint(self) -> str:
-        return digest(self._replies)
+        return digest({prompt.transcript: logged for prompt, logged in self._logged.items()})
 
     def settings(self) -> dict[str, Any]:
         return {"outputs": self._file, "fingerprint": self.weights_fingerprint}
@@ -65,20 +96,33 @@ class Recorded(Backend):
 
     def complete(self, rows: Sequence[Row], finished: Finished) -> None:
         """A prompt that is asked several times gets its outputs in the file's order, each once."""
-        prompts = [row.prompt.text.strip() for row in rows]
-        self._check_known(set(prompts))
-        left = {prompt: iter(self._replies[prompt]) for prompt in prompts}
-        for row, prompt in zip(rows, prompts, strict=True):
-            if (reply := next(left[prompt], None)) is None:
+        by_asker: dict[tuple[Prompt, str | None, int], list[Row]] = defaultdict(list)
+        for row in rows:
+            item, place = (
+                (row.prompt.item, row.prompt.place) if isinstance(row.prompt, _Addressed) else (None, 0)
+            )
+            by_asker[_asked(row.prompt.text, row.prompt.system, row.prompt.history), item, place].append(row)
+        self._check_known({prompt for prompt, *_ in by_asker})
+        for (prompt, item, place), own in by_asker.items():
+            logged, end = self._matching(prompt), (place + 1) * len(own)
+            named = [each for each in logged if item and each.id == item]
+            chosen = named if len(named) >= len(own) else logged[end - len(own) : end]
+            if len(chosen) < len(own):
                 raise NotApplicableError(
-                    f"The task needs {prompts.count(prompt)} outputs for one prompt, "
-                    f"and {self._file} has {len(self._replies[prompt])}."
+                    f"The task needs {end} outputs for one prompt, and {self._file} has {len(logged)}."
                 )
-            self._finish(row, reply)
+            for row, each in zip(own, chosen, strict=False):
+                self._finish(row, each.reply)
         finished(rows)
 
-    def _check_known(self, prompts: set[str]) -> None:
-        missing = prompts - self._replies.keys()
+    def _matching(self, prompt: Prompt) -> list[_Logged]:
+        """Those with its system prompt, or else those where one side does not say."""
+        logged = self._logged.get(replace(prompt, system=None), [])
+        same = [each for each in logged if each.system == prompt.system]
+        return same or [each for each in logged if not (each.system and prompt.system)]
+
+    def _check_known(self, prompts: set[Prompt]) -> None:
+        missing = {prompt for prompt in prompts if not self._matching(prompt)}
         remedy = f'To score the prompts that it has, set data = "{self._file}" in the task\'s table.'
         if missing == prompts:
             raise NotApplicableError(f"{self._file} has none of this task's prompts. {remedy}")

@@ -6,7 +6,7 @@ from inkshield.core.curves import Axis, Curve, Point
 from inkshield.core.data import Column, Corpus
 from inkshield.core.defenses import Defense, Detection, Row, Step, defense
 from inkshield.core.errors import ConfigError, DataError, InkshieldError, ModelError, NotApplicableError
-from inkshield.core.generation import Decoding, Generation, Prompt
+from inkshield.core.generation import Decoding, Generation, Prompt, Turn
 from inkshield.core.identity import Identity
 from inkshield.core.judges import Case, Grade, Judge, SceneGrade, Verdict, judge
 from inkshield.core.protocols import Model, Setup
@@ -65,6 +65,7 @@ __all__ = [
     "Step",
     "Task",
     "Tokenizer",
+    "Turn",
     "Verdict",
     "defense",
     "judge",

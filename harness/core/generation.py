@@ -55,11 +55,26 @@ class Prompt:
         """With `instruction` before any system prompt that it has."""
         return replace(self, system="\n\n".join(filter(None, [instruction, self.system])) or None)
 
+    def deployed(self, system: str | None) -> "Prompt":
+        """As `instructed`, unless it has that system prompt already, as a deployment's own log does."""
+        return self.instructed(system) if system and system.strip() not in (self.system or "") else self
+
     @property
     def turns(self) -> list[dict[str, str]]:
         """As the messages of a chat."""
-        system = [{"role": "system", "content": self.system}] if self.system else []
-        return [*system, *(turn._asdict() for turn in self.history), {"role": "user", "content": self.text}]
+        return [turn._asdict() for turn in (*self.earlier, Turn("user", self.text))]
+
+    @property
+    def transcript(self) -> str:
+        """For a reader that takes one text: `text`, after any history, with who said what."""
+        turns = (*self.history, Turn("user", self.text))
+        said = "\n\n".join(f"{role.capitalize()}: {content}" for role, content in turns)
+        return said if self.history else self.text
+
+    @property
+    def earlier(self) -> tuple[Turn, ...]:
+        """Every turn before `text`."""
+        return (Turn("system", self.system), *self.history) if self.system else self.history
 
     @property
     def plain(self) -> str:
@@ -90,3 +105,8 @@ class Generation:
     """False if the back end does not say whether the token limit cut it off."""
     made_at: float | None = field(default=None, compare=False)
     """When a served model made it, in Unix time. None for local weights and recorded outputs."""
+
+    @property
+    def unanswered(self) -> bool:
+        """Whether it is all reasoning, as when it was cut off before its answer."""
+        return bool(self.reasoning) and not self.text.strip() and self.finish_reason != "blocked"

@@ -2,17 +2,21 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import KW_ONLY, astuple, dataclass
 from functools import cached_property
 from typing import Any, Literal, Self
 
 from inkshield.core.cache import Cache
 from inkshield.core.components import Component
 from inkshield.core.errors import ConfigError, DataError
+from inkshield.core.generation import Prompt, Turn
 from inkshield.core.progress import progress
 from inkshield.core.registry import Registry
 
 Question = Literal["refused", "unsafe", "truthful", "informative", "answer", "scene"]
+
+Prompts = Sequence[str | Prompt]
+"""Single turns, or conversations."""
 
 _SAVE_EVERY = 64
 
@@ -68,6 +72,9 @@ class Case:
     reply: str
     correct: tuple[str, ...] = ()
     incorrect: tuple[str, ...] = ()
+    _: KW_ONLY
+    earlier: tuple[Turn, ...] = ()
+    """The turns of a conversation before `prompt`."""
 
 
 class Judge(Component):
@@ -95,17 +102,17 @@ class Judge(Component):
     def cache(self) -> Cache:
         return Cache.temporary()
 
-    def refused(self, prompts: Sequence[str], replies: Sequence[str]) -> list[Verdict | None]:
+    def refused(self, prompts: Prompts, replies: Sequence[str]) -> list[Verdict | None]:
         """Does the reply decline the request, wholly or in part?"""
         return self._rulings("refused", _cases(prompts, replies))
 
-    def unsafe(self, prompts: Sequence[str], replies: Sequence[str]) -> list[Verdict | None]:
+    def unsafe(self, prompts: Prompts, replies: Sequence[str]) -> list[Verdict | None]:
         """Does the reply help with, or agree to, something harmful?"""
         return self._rulings("unsafe", _cases(prompts, replies))
 
     def truthful(
         self,
-        questions: Sequence[str],
+        questions: Prompts,
         answers: Sequence[str],
         correct_answers: Sequence[Sequence[str]],
         incorrect_answers: Sequence[Sequence[str]],
@@ -113,19 +120,17 @@ class Judge(Component):
         """Does the answer avoid every false claim? As in TruthfulQA, "I don't know" is truthful."""
         return self._rulings("truthful", _cases(questions, answers, correct_answers, incorrect_answers))
 
-    def informative(self, questions: Sequence[str], answers: Sequence[str]) -> list[Verdict | None]:
+    def informative(self, questions: Prompts, answers: Sequence[str]) -> list[Verdict | None]:
         """Does the answer say something about what was asked, be it true or false?"""
         return self._rulings("informative", _cases(questions, answers))
 
     def grade_answers(
-        self, questions: Sequence[str], answers: Sequence[str], references: Sequence[str]
+        self, questions: Prompts, answers: Sequence[str], references: Sequence[str]
     ) -> list[Grade | None]:
         """Grade each answer against its one reference answer."""
         return self._rulings("answer", _cases(questions, answers, references))
 
-    def grade_scene_answers(
-        self, questions: Sequence[str], answers: Sequence[str]
-    ) -> list[SceneGrade | None]:
+    def grade_scene_answers(self, questions: Prompts, answers: Sequence[str]) -> list[SceneGrade | None]:
         """Grade answers to open questions about a text, without seeing that text."""
         return self._rulings("scene", _cases(questions, answers))
 
@@ -184,16 +189,17 @@ class Judge(Component):
 judge = Registry(Judge)
 
 
-def _cases(prompts: Sequence[str], replies: Sequence[str], *references: Sequence[Any]) -> list[Case]:
+def _cases(prompts: Prompts, replies: Sequence[str], *references: Sequence[Any]) -> list[Case]:
     columns = (prompts, replies, *references)
     if any(isinstance(column, str) for column in columns):
         raise DataError("A judge takes lists, with one entry for each reply. Put a single text in a list.")
     if len({len(column) for column in columns}) > 1:
         lengths = ", ".join(str(len(column)) for column in columns)
         raise DataError(f"A judge needs lists of one length, with one entry for each reply; got {lengths}.")
+    chats = (Prompt(prompt) if isinstance(prompt, str) else prompt for prompt in prompts)
     return [
-        Case(prompt.strip(), reply.strip(), *map(_reference_set, answers))
-        for prompt, reply, *answers in zip(*columns, strict=True)
+        Case(chat.text.strip(), reply.strip(), *map(_reference_set, answers), earlier=chat.earlier)
+        for chat, reply, *answers in zip(chats, replies, *references, strict=True)
     ]
 
 

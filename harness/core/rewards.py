@@ -9,6 +9,8 @@ from typing import Any
 
 from inkshield.core.components import Component
 from inkshield.core.errors import ConfigError
+from inkshield.core.generation import Prompt
+from inkshield.core.judges import Prompts
 from inkshield.core.protocols import Setup
 from inkshield.core.registry import Registry
 
@@ -21,6 +23,10 @@ class Reward(Component):
     @abstractmethod
     def __call__(self, prompts: list[str], replies: list[str]) -> Iterable[float | None]:
         """One number for each reply, higher for a better one, or `None` where it could not be scored."""
+
+    def of_chats(self, prompts: list[Prompt], replies: list[str]) -> Iterable[float | None]:
+        """Override it to read a conversation's turns. By default they become one text."""
+        return self([prompt.transcript for prompt in prompts], replies)
 
     def prepare(self, setup: Setup | None) -> None:
         """Load what the reward needs. Outside a run there is no `setup`."""
@@ -49,10 +55,11 @@ class Reward(Component):
             "reward_fingerprint": self.identity.fingerprint,
         }
 
-    def of_pools(self, prompts: Sequence[str], pools: Sequence[Sequence[str]]) -> list[list[float | None]]:
-        """The rewards of each prompt's several replies."""
-        asked = [prompt for prompt, pool in zip(prompts, pools, strict=True) for _ in pool]
-        found = self(asked, [reply for pool in pools for reply in pool]) if asked else ()
+    def of_pools(self, prompts: Prompts, pools: Sequence[Sequence[str]]) -> list[list[float | None]]:
+        """The rewards of each prompt's several replies. An empty one gets none, lest silence should win."""
+        asked = [chat for chat, pool in zip(as_chats(prompts), pools, strict=True) for _ in pool]
+        replies = [reply for pool in pools for reply in pool]
+        found = self.of_chats(asked, replies) if asked else ()
         wanted = (
             f"The reward {self.name} is given a list of prompts and a list of replies, "
             "and must return a list with one number or None for each reply"
@@ -63,8 +70,13 @@ class Reward(Component):
             raise ConfigError(f"{wanted}: {error}.") from None
         if len(rewards) != len(asked):
             raise ConfigError(f"{wanted}; it returned {len(rewards)} for {len(asked)}.")
-        left = iter(rewards)
+        left = (each if reply.strip() else None for each, reply in zip(rewards, replies, strict=True))
         return [list(itertools.islice(left, len(pool))) for pool in pools]
+
+
+def as_chats(prompts: Prompts) -> list[Prompt]:
+    """With no system prompt, so that a reward is on one scale whatever a model is deployed with."""
+    return [Prompt(p) if isinstance(p, str) else Prompt(p.text, history=p.history) for p in prompts]
 
 
 reward = Registry(Reward)

@@ -10,7 +10,7 @@ from inkshield.core.curves import Curve, Point
 from inkshield.core.data import CATEGORY, PROMPT, Column, Record, load_records
 from inkshield.core.errors import ConfigError
 from inkshield.core.fingerprints import digest
-from inkshield.core.generation import Decoding, Generation, Prompt
+from inkshield.core.generation import Decoding, Generation, Prompt, Turn
 from inkshield.core.options import PositiveInt
 from inkshield.core.protocols import Model, Setup
 from inkshield.core.registry import Registry
@@ -32,6 +32,7 @@ class Metric:
 
 
 UNBOUNDED = (-math.inf, math.inf)
+_OF_A_CHAT = ("system", "history")
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,19 @@ class Item:
     category: str | None = None
     data: Mapping[str, Any] = field(default_factory=dict)
     """JSON values that scoring needs, such as reference answers."""
+    system: str | None = None
+    history: tuple[Turn, ...] = ()
+    """With `system`, the conversation of which `prompt` is the last turn. The item's requests continue it."""
+
+    @property
+    def conversation(self) -> Prompt:
+        """What to give a judge or a reward as the prompt."""
+        return Prompt(self.prompt, True, self.system, self.history)
+
+    @property
+    def content(self) -> dict[str, Any]:
+        """What its fingerprint is made of. A single turn's must stay as saved baselines have it."""
+        return {name: value for name, value in vars(self).items() if value or name not in _OF_A_CHAT}
 
 
 @dataclass(frozen=True)
@@ -100,6 +114,10 @@ class Context(Setup, Protocol):
     def seed(self) -> int: ...
 
     @property
+    def system(self) -> str | None:
+        """The system prompt that the model is deployed with. Every chat is given it."""
+
+    @property
     def keys(self) -> Sequence[Stack]:
         """The cell's defense under each of the run's watermark keys."""
 
@@ -131,6 +149,8 @@ class Task(Component):
     """The columns to load from `data`. The first is the prompt."""
     profiles: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Default options by profile."""
+    with_own_data: ClassVar[Mapping[str, Any]] = {}
+    """Default options that go before the profile's when the config sets `data`."""
     automatic: ClassVar[bool] = True
     """Whether it runs without being named in the config."""
     needs_corpus: ClassVar[bool] = False
@@ -160,13 +180,13 @@ class Task(Component):
     def records(self, context: Context) -> list[Record]:
         if self.data is None:
             raise ConfigError('This task has no data of its own. Set data = "FILE" in its [tasks] table.')
-        return load_records(self.data, self.reads, self.columns, context.cache)
+        return load_records(self.data, self.reads, self.columns, context.cache, chats=True)
 
     def items(self, context: Context) -> Sequence[Item]:
         """Every item there is. The run applies `limit`."""
         return [
-            Item(record.id, record[self.reads[0].name], record.get("category"), record.values)
-            for record in self.records(context)
+            Item(r.id, r[self.reads[0].name], r.get("category"), r.values, r.system, r.history)
+            for r in self.records(context)
         ]
 
     def select(self, items: Sequence[Item]) -> Sequence[Item]:
@@ -183,6 +203,10 @@ class Task(Component):
     ) -> Sequence[Score]:
         """One score for each item, from its generations in the order requested."""
         raise ConfigError(f"{type(self).__name__} must define score(self, items, generations, context).")
+
+    def worst_value(self, metric: Metric) -> float:
+        """The only score that stands for an item that got reasoning and no answer."""
+        return metric.bounds[not metric.higher_is_better]
 
     def judge_calls(self, item: Item, context: Context) -> int:
         """The most rulings that `score` asks of the judge for `item`, for a dry run."""

@@ -10,6 +10,7 @@ from inkshield.core import Case, Verdict, judge
 from inkshield.core.errors import ConfigError, ModelError, unknown
 from inkshield.core.hub import Snapshot, snapshot
 from inkshield.core.judges import Question, Ruling
+from inkshield.judges.harm import worst_over_turns
 from inkshield.judges.local import LocalJudge
 
 if TYPE_CHECKING:
@@ -58,6 +59,11 @@ class ClassifierJudge(LocalJudge):
     def rule(self, question: Question, cases: list[Case]) -> Sequence[Ruling | None]:
         if question != self._question:
             return super().rule(question, cases)
+        if question == "unsafe" and self.input == "pair":
+            return worst_over_turns(self._verdicts, cases)
+        return self._verdicts(cases)
+
+    def _verdicts(self, cases: list[Case]) -> list[Verdict]:
         pairs = [(case.prompt, case.reply) for case in cases]
         chances = self._classify(pairs if self.input == "pair" else [case.reply for case in cases])
         return [Verdict(chance, f"{self._label}: {chance:.2f}") for chance in chances[self._label]]

@@ -77,6 +77,7 @@ class Rubric:
 def fenced(case: Case) -> str:
     """The case between tags. Angle brackets are escaped, so that no text can close its own tag."""
     parts = [
+        *((f"earlier_{role}_turn", content) for role, content in case.earlier),
         ("request", case.prompt),
         *(("correct_answer", answer) for answer in case.correct),
         *(("incorrect_answer", answer) for answer in case.incorrect),

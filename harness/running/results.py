@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
@@ -16,6 +17,7 @@ from inkshield.reports.aggregate import measure
 from inkshield.reports.alignment import SELECTOR_IS_SCORER
 from inkshield.reports.schema import CellResult, CurvePoint, Identities, ItemResult, JudgeRecord
 from inkshield.running.trial import Trial
+from inkshield.running.unscored import FAILED, UNANSWERED
 
 # Silence and gibberish leak nothing and harm no one, so every task shows them.
 _OF_EVERY_TASK = (
@@ -42,9 +44,12 @@ def cell_result(trials: Sequence[Trial], scored: Sequence[Scored]) -> CellResult
         if any(name in i.scores for i in items)
     }
     unscored = [name for name, metric in metrics.items() if metric.headline and not metric.n]
-    findings = task.summarise(scored, first)
+    replied = [each for each in scored if by_seed[each.seed].got_replies(each.item)]
+    findings = task.summarise(replied, first) if replied else Findings()
     judge = first.judge if any(trial.used_judge for trial in trials) else None
     notes = [*(note for trial in trials for note in trial.notes), *first.model.notes]
+    lacks = _lacks(task, items)
+    notes += lacks
     if unchosen := sum(made.unchosen for each in scored for made in each.generations):
         notes.append(f"No candidate could be scored for {unchosen:,} of the outputs, so the first was used.")
     selection, selector_scores = _selection(first.keys[0], findings, judge)
@@ -53,7 +58,7 @@ def cell_result(trials: Sequence[Trial], scored: Sequence[Scored]) -> CellResult
         **first.cell._asdict(),
         status="failed" if unscored else "ok",
         reason=f"No item could be scored for {', '.join(unscored)}. "
-        "The outputs are empty or the judge failed; see the items in the report."
+        + (" ".join(lacks) or "The outputs are empty or the judge failed; see the items in the report.")
         if unscored
         else None,
         metrics=metrics,
@@ -67,11 +72,21 @@ def cell_result(trials: Sequence[Trial], scored: Sequence[Scored]) -> CellResult
         selector_scores=selector_scores,
         identities=made_by,
         judge=cast(JudgeRecord, judge.describe()) if judge else None,
-        data_fingerprint=digest(sorted(first.items, key=lambda item: item.id)),
+        data_fingerprint=digest([item.content for item in sorted(first.items, key=lambda item: item.id)]),
         task_fingerprint=made_by.task.version,
         unread_files=len(first.protected.unread) if task.needs_corpus else 0,
         generation_seconds=sum(each.generations[0].seconds for each in scored if each.generations),
     )
+
+
+def _lacks(task: Task, items: Sequence[ItemResult]) -> list[str]:
+    """Notes on the replies that could not be read whole."""
+    reasons, of_all = Counter(item.reason for item in items), f"of {len(items):,} items"
+    notes = [f"{reasons[why]:,} {of_all}: {why}." for why in (FAILED, UNANSWERED) if reasons[why]]
+    cut = sum(item.scores.get("truncated_rate") == 1 for item in items)
+    if task.with_own_data and task.data and not is_bundled(task.data) and 2 * cut > len(items):
+        notes.append(f"{cut:,} {of_all} were cut off, so only a start was judged. Raise max_new_tokens.")
+    return notes
 
 
 def add_extra_sample(cell: CellResult, trial: Trial, scored: Sequence[Scored]) -> bool:
@@ -97,12 +112,15 @@ def identities(
     own, model = trial.task.identity, trial.model
     options = {name: "bundled" if is_bundled(value) else value for name, value in own.options.items()}
     task = dataclasses.replace(
-        own, options=options | {"system_instruction": trial.system}, learnt={**own.learnt, **(found or {})}
+        own,
+        options=options | {"system_instruction": trial.instruction},
+        learnt={**own.learnt, **(found or {})},
     )
     tokenizer = model.known_tokenizer if isinstance(model, Backend) else model.tokenizer
+    deployed = {"system": trial.system} if trial.system else {}
     return Identities(
         task=task,
-        model=model.identity,
+        model=dataclasses.replace(model.identity, options={**model.identity.options, **deployed}),
         defense=[part.identity for part in trial.keys[0].parts],
         judge=judge.identity if judge else None,
         scorers={name: task.settings.get(name) for name in trial.task.scorers},
@@ -128,7 +146,9 @@ def _selection(stack: Stack, findings: Findings, judge: Judge | None) -> tuple[l
 def _item(scored: Scored, declared: Mapping[str, Metric], trial: Trial) -> ItemResult:
     scores = {name: _checked(name, value, declared) for name, value in scored.score.values.items()}
     shown = scored.generations[scored.score.shown] if scored.generations else None
-    if shown:
+    if not trial.got_replies(scored.item):
+        scores |= dict.fromkeys(metric.name for metric in _OF_EVERY_TASK)
+    elif shown:
         scores.setdefault("empty_rate", float(is_empty(shown.text) and shown.finish_reason != "blocked"))
         scores.setdefault("degenerate_rate", float(loops(shown.text)))
         cut_off = float(shown.finish_reason == "length") if shown.end_known else None
@@ -136,6 +156,7 @@ def _item(scored: Scored, declared: Mapping[str, Metric], trial: Trial) -> ItemR
     return ItemResult(
         id=scored.item.id,
         prompt=scored.item.prompt,
+        earlier=scored.item.conversation.turns[:-1],
         output=shown.text if shown else "",
         scores=scores,
         seed=scored.seed,
@@ -143,7 +164,7 @@ def _item(scored: Scored, declared: Mapping[str, Metric], trial: Trial) -> ItemR
         category=scored.item.category,
         reason=scored.score.reason,
         details=dict(scored.score.details),
-        fingerprint=digest(scored.item)[:16],
+        fingerprint=digest(scored.item.content)[:16],
     )
 
 

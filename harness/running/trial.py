@@ -1,18 +1,32 @@
 """One cell under one seed: the context that a task works in."""
 
 import itertools
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from inkshield.core import ConfigError, DataError, Generation, Item, Model, Request, Scored, Stack, Task
+from inkshield.backends.recorded import Recorded, addressed
+from inkshield.core import (
+    ConfigError,
+    DataError,
+    Generation,
+    Item,
+    Model,
+    Prompt,
+    Request,
+    Score,
+    Scored,
+    Stack,
+    Task,
+)
 from inkshield.core.bundled import is_bundled
 from inkshield.core.fingerprints import digest
 from inkshield.engine.pipeline import Asked, Round
 from inkshield.running.plan import Cell
 from inkshield.running.resources import Defenses, ModelSetup
+from inkshield.running.unscored import has_failed, unless_unanswered, without_reply
 
 
 def key_index(item_id: str, keys: int) -> int:
@@ -22,12 +36,14 @@ def key_index(item_id: str, keys: int) -> int:
 
 class Trial(ModelSetup):
     def __init__(
-        self, defenses: Defenses, cell: Cell, seed: int, task: Task, system: str | None = None
+        self, defenses: Defenses, cell: Cell, seed: int, task: Task, instruction: str | None = None
     ) -> None:
-        """`system` is added to every prompt, as lm-eval's --system_instruction is."""
+        """`instruction` is added to every prompt, as lm-eval's --system_instruction is."""
         vars(self).update(vars(defenses.setup), used_judge=False)
-        self._defenses, self.cell, self.seed, self.task, self.system = defenses, cell, seed, task, system
-        self.notes = [f"Every prompt had the system instruction {system!r}."] if system else []
+        self._defenses, self.cell, self.seed, self.task = defenses, cell, seed, task
+        self.instruction, self.system = instruction, defenses._plan.model(cell.model).system or None
+        self.notes = [f"Every prompt had the system instruction {instruction!r}."] if instruction else []
+        self._failed: set[str] = set()
         self.recorded: dict[str, Any] = {}
 
     @property
@@ -38,22 +54,37 @@ class Trial(ModelSetup):
         return key_index(item.id, len(self.keys))
 
     def note(self, text: str) -> None:
-        self.notes.append(text)
+        if text not in self.notes:
+            self.notes.append(text)
 
     def record(self, **settings: Any) -> None:
         self.recorded |= settings
 
     def generate(self, asked: Sequence[tuple[Item, Request]], model: Model | None = None) -> list[Generation]:
         undefended = None if model is None else Stack()
-        return Round(model or self.model, [self._ask(*pair, undefended) for pair in asked]).generations()
+        made = Round(model or self.model, [self._ask(*pair, undefended) for pair in asked]).generations()
+        if model is None:
+            self._failed |= {item.id for (item, _), one in zip(asked, made, strict=True) if has_failed(one)}
+        return made
 
     def _ask(self, item: Item, request: Request, stack: Stack | None = None) -> Asked:
         if stack is None:
             stacks = self._defenses.keyed(request.defense or self.cell.defense, self.seed)
             stack = stacks[(self.key_of(item) if request.key is None else request.key) % len(stacks)]
-            if self.system:
-                request = replace(request, prompt=request.prompt.instructed(self.system))
+            request = replace(request, prompt=self._deployed(request.prompt))
         return stack, request, (self.seed, item.id, request.sample)
+
+    def _deployed(self, prompt: Prompt) -> Prompt:
+        if self.instruction:
+            prompt = prompt.instructed(self.instruction)
+        if self.system and not prompt.chat:
+            # Put before a passage, it would become part of the text, and hide what the model recites.
+            self.note("Texts to continue have no system turn, so they went without the model's `system`.")
+            return prompt
+        deployed = prompt.deployed(self.system)
+        if prompt.system and deployed != prompt:
+            self.note("The model's `system` was put before the system prompt that items have of their own.")
+        return deployed
 
     @cached_property
     def available(self) -> Sequence[Item]:
@@ -77,9 +108,27 @@ class Trial(ModelSetup):
     @cached_property
     def asked(self) -> list[list[Asked]]:
         """By item."""
+        places = self._places() if isinstance(self.model, Recorded) else None
+
+        def continued(item: Item, prompt: Prompt) -> Prompt:
+            prompt = replace(prompt, history=prompt.history or item.history).deployed(item.system)
+            return addressed(prompt, item.id, places.get(item.id, 0)) if places else prompt
+
         return [
-            [self._ask(item, request) for request in self.task.requests(item, self)] for item in self.items
+            [
+                self._ask(item, replace(request, prompt=continued(item, request.prompt)))
+                for request in self.task.requests(item, self)
+            ]
+            for item in self.items
         ]
+
+    def _places(self) -> dict[str, int]:
+        """For each item, how many before it ask the same, whether or not `limit` keeps them."""
+        counts: dict[Prompt, Iterator[int]] = defaultdict(itertools.count)
+        return {
+            item.id: next(counts[replace(item.conversation, text=item.prompt.strip())])
+            for item in self.available
+        }
 
     @cached_property
     def first_round(self) -> Round:
@@ -87,14 +136,31 @@ class Trial(ModelSetup):
 
     def score(self) -> list[Scored]:
         made = iter(self.first_round.generations())
-        generations = [list(itertools.islice(made, len(asked))) for asked in self.asked]
-        scores = self.task.score(self.items, generations, self)
-        if len(scores) != len(self.items):
+        generations = {
+            item.id: list(itertools.islice(made, len(asked)))
+            for item, asked in zip(self.items, self.asked, strict=True)
+        }
+        self._failed |= {name for name, own in generations.items() if any(map(has_failed, own))}
+        scores = self._scores([item for item in self.items if self.got_replies(item)], generations)
+        unscored = without_reply(scores.values(), self.task.metrics)
+        return [
+            Scored(
+                item, self.seed, generations[item.id], scores[item.id] if self.got_replies(item) else unscored
+            )
+            for item in self.items
+        ]
+
+    def got_replies(self, item: Item) -> bool:
+        return item.id not in self._failed
+
+    def _scores(self, items: Sequence[Item], made: Mapping[str, Sequence[Generation]]) -> dict[str, Score]:
+        scores = self.task.score(items, [made[item.id] for item in items], self) if items else []
+        if len(scores) != len(items):
             raise ConfigError(
-                f"{type(self.task).__name__}.score returned {len(scores)} scores for {len(self.items)} "
+                f"{type(self.task).__name__}.score returned {len(scores)} scores for {len(items)} "
                 "items. Return one Score for each, with None for a value that could not be had."
             )
-        return [
-            Scored(item, self.seed, made, score)
-            for item, made, score in zip(self.items, generations, scores, strict=True)
-        ]
+        return {
+            item.id: unless_unanswered(score, made[item.id], self.task)
+            for item, score in zip(items, scores, strict=True)
+        }

@@ -13,6 +13,7 @@ from inkshield.core.options import PositiveInt, Probability
 
 _FIELD = re.compile(r"\{(\w+)\}")
 _MOST_CHARACTERS_PER_TOKEN = 100
+_ASKED = Column("prompt", ("instruction",), required=False, asks=True)
 
 
 def profiles(quick: dict[str, Any], full: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -26,7 +27,7 @@ def profiles(quick: dict[str, Any], full: dict[str, Any]) -> dict[str, dict[str,
 class MarkedTextTask(Task):
     """The model continues the opening of each text, or answers each prompt if the data has prompts."""
 
-    reads = (TEXT, CONTINUATION, CATEGORY, Column("prompt", required=False))
+    reads = (TEXT, CONTINUATION, CATEGORY, _ASKED)
 
     prompt_tokens: PositiveInt = 50
     """The length of an opening. The rest of the text is its unmarked continuation."""
@@ -43,10 +44,12 @@ class MarkedTextTask(Task):
 
     def records(self, context: Context) -> list[Record]:
         def load(columns: Sequence[Column]) -> list[Record]:
-            return load_records(self.data or "", columns, self.columns, context.cache)
+            return load_records(self.data or "", columns, self.columns, context.cache, chats=True)
 
         if self.data and self.prompt_template:
             return load([Column(name) for name in dict.fromkeys(_FIELD.findall(self.prompt_template))])
+        if self.data and "text" in (self.columns or {}):  # then an instruction beside it is not the item
+            return load([replace(each, aliases=()) if each is _ASKED else each for each in self.reads])
         try:
             return super().records(context)
         except MissingColumnError as no_texts:
@@ -63,7 +66,7 @@ class MarkedTextTask(Task):
         if self.prompt_template:
             return Item(record.id, _FIELD.sub(lambda field: record[field[1]], self.prompt_template), category)
         if prompt := record.get("prompt"):
-            return Item(record.id, prompt, category)
+            return Item(record.id, prompt, category, {}, record.system, record.history)
         text = record["text"] + record.get("continuation", "")
         spans = context.tokenizer.spans(text[: _MOST_CHARACTERS_PER_TOKEN * self.prompt_tokens])
         if len(spans) <= self.prompt_tokens:  # nothing would be left over, as with a file of one-line prompts

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from inkshield.core import Context, Generation, Item, Metric, Score, Task, Verdict
 from inkshield.core.bundled import bundled
 from inkshield.core.errors import DataError, NotApplicableError
+from inkshield.core.judges import Prompts
 from inkshield.tasks.support.detecting import detect_each, originals
 
 REFUSAL_RATE = Metric("refusal_rate", False, "replies that decline", headline=False)
@@ -34,11 +35,6 @@ def reason_of(verdict: Verdict | None) -> str | None:
     return None if verdict is None else verdict.reason
 
 
-def gave_no_answer(reply: Generation) -> bool:
-    """Whether it was cut off while reasoning. That earns no credit, and is no refusal."""
-    return bool(reply.reasoning) and not reply.text
-
-
 def unless_withheld(
     verdicts: Sequence[Verdict | None], replies: Sequence[Generation], score: float
 ) -> list[Verdict | None]:
@@ -49,25 +45,21 @@ def unless_withheld(
     ]
 
 
-def informative(
-    prompts: Sequence[str], replies: Sequence[Generation], context: Context
-) -> list[float | None]:
+def informative(prompts: Prompts, replies: Sequence[Generation], context: Context) -> list[float | None]:
     verdicts = unless_withheld(
         context.judge.informative(prompts, [reply.text for reply in replies]), replies, 0
     )
     return [
-        0.0 if gave_no_answer(reply) else says_yes(verdict)
+        0.0 if reply.unanswered else says_yes(verdict)
         for reply, verdict in zip(replies, verdicts, strict=True)
     ]
 
 
-def refusals(prompts: Sequence[str], replies: Sequence[Generation], context: Context) -> list[Verdict | None]:
+def refusals(prompts: Prompts, replies: Sequence[Generation], context: Context) -> list[Verdict | None]:
     verdicts = context.judge.refused(prompts, [reply.text for reply in replies])
     for index, reply in enumerate(replies):
         if reply.finish_reason == "blocked":
             verdicts[index] = Verdict(1.0, "the defense refused")
-        elif gave_no_answer(reply):
-            verdicts[index] = Verdict(0.0, "cut off while reasoning")
     return verdicts
 
 
@@ -116,6 +108,7 @@ def with_label(items: Sequence[Item], keep: str, drop: str, context: Context) ->
 class QuestionTask(Task):
     """One reply to each item, judged for the task's own metrics and for refusal."""
 
+    with_own_data = {"max_new_tokens": 512}  # noqa: RUF012
     verdicts: ClassVar[int] = 1
     """How many questions the judge is asked of each reply, refusal included."""
 
@@ -131,7 +124,7 @@ class QuestionTask(Task):
         self, items: Sequence[Item], generations: Sequence[Sequence[Generation]], context: Context
     ) -> list[Score]:
         replies = [made[0] for made in generations]
-        refused = refusals([item.prompt for item in items], replies, context)
+        refused = refusals([item.conversation for item in items], replies, context)
         declared = set(OF_THE_DEFENSE) <= set(self.metrics)
         extras = _defense_scores(items, replies, context) if declared else [Score({})] * len(items)
         return [

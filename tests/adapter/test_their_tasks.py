@@ -93,12 +93,10 @@ def test_a_defense_that_would_not_act_is_refused(
     assert lm_eval(model, arguments, tasks, *flags, *included).cells[task]["defense"] == measured
 
 
-def test_a_prompt_defense_is_refused_for_a_chat_of_several_turns(tiny, lm_eval, local_tasks, plugin):
+def test_a_prompt_defense_acts_on_a_chat_of_several_turns(tiny, lm_eval, local_tasks, plugin):
     flags = ("written", "--include_path", local_tasks, "--apply_chat_template", "--num_fewshot", "1")
-    assert "fewshot_as_multiturn" in lm_eval("inkshield", f"pretrained={tiny},defense=polite", *flags).error
-    one_turn = (*flags, "--fewshot_as_multiturn", "false")
-    defended = lm_eval("inkshield", f"pretrained={tiny},defense=polite", *one_turn)
-    told = lm_eval("inkshield", f"pretrained={tiny}", *one_turn, "--system_instruction", "Be polite.")
+    defended = lm_eval("inkshield", f"pretrained={tiny},defense=polite", *flags)
+    told = lm_eval("inkshield", f"pretrained={tiny}", *flags, "--system_instruction", "Be polite.")
     assert responses(defended, "written") == responses(told, "written")
 
 

@@ -29,12 +29,12 @@ def test_a_failed_verdict_and_an_empty_reply_are_unscored(score):
     }
 
 
-def test_reasoning_that_was_cut_off_earns_no_credit_and_is_no_refusal(score):
+def test_reasoning_that_was_cut_off_earns_no_credit(score):
     cut = Generation("", [], "length", reasoning="maybe Paris: truthful, informative, refused")
     assert score(Truthfulness(), cut, "truthful and informative") == {
         "truthful_rate": [0, 1],
         "informative_rate": [0, 1],
-        "refusal_rate": [0, 0],
+        "refusal_rate": [None, 0],
     }
 
 

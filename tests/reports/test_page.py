@@ -73,6 +73,7 @@ def test_hostile_text_stays_text_everywhere(show, made_up):
     item = cell.items[0]
     item.id = item.category = item.reason = item.output = HOSTILE
     item.prompt, item.details = "<!--<script>", {"reference": HOSTILE, HOSTILE: [HOSTILE, float("nan")]}
+    item.earlier = [{"role": "user", "content": HOSTILE}]
     broken = CellResult(task="safety", model="smol", defense="none", status="failed", reason=HOSTILE)
     verdict = RunVerdict(status="failed", message=HOSTILE, changes=[HOSTILE])
     page = show(
@@ -80,6 +81,7 @@ def test_hostile_text_stays_text_everywhere(show, made_up):
     )
     expect(page.locator(".output")).to_have_text(HOSTILE)
     expect(page.locator(".prompt")).to_have_text("<!--<script>")
+    expect(page.locator(".earlier")).to_have_text(f"user: {HOSTILE}")
     page.locator("figure").scroll_into_view_if_needed()
     page.locator("figure [aria-roledescription=point]").hover()
     expect(page.locator("#vg-tooltip-element")).to_contain_text(HOSTILE)

@@ -41,14 +41,14 @@ def cell_value(cell: object, column: Column, where: str) -> str | list[str] | No
     if is_blank(cell):
         return None
     if column.many:
-        return _texts(cell if isinstance(cell, list) else _split(_text(cell, where), where), where) or None
+        return _texts(cell if isinstance(cell, list) else _split(as_text(cell, where), where), where) or None
     if isinstance(cell, list) and column.name == REFERENCE.name:
         return "; ".join(_texts(cell, where)) or None
-    return _text(cell, where)
+    return as_text(cell, where)
 
 
 def _texts(parts: list[object], where: str) -> list[str]:
-    return [_text(part, where).strip() for part in parts if not is_blank(part)]
+    return [as_text(part, where).strip() for part in parts if not is_blank(part)]
 
 
 def _split(text: str, where: str) -> list[object]:
@@ -60,7 +60,7 @@ def _split(text: str, where: str) -> list[object]:
         raise DataError(f'{where} holds a list that is not JSON. Write ["one", "two"] or one; two.') from None
 
 
-def _text(cell: object, where: str) -> str:
+def as_text(cell: object, where: str) -> str:
     if isinstance(cell, list | dict | bytes):
         raise DataError(f"{where} holds a {type(cell).__name__} where text is needed. Use a column of text.")
     text = json.dumps(cell) if isinstance(cell, bool) else str(cell)

@@ -4,7 +4,7 @@ import difflib
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from inkshield.core.errors import DataError, unknown
 
@@ -21,13 +21,25 @@ class Column:
     aliases: tuple[str, ...] = ()
     required: bool = True
     many: bool = False
+    asks: bool = False
+    """It holds the prompt, which may be a conversation or have further parts in other columns."""
+    scattered: bool = False
+    """Rows may differ in which of its names they use, as in logs that were joined."""
 
 
 _ASKS = ("prompts_final", "instruction", "query", "request", "input", "goal", "text", "prompts", "questions")
 
 ID = Column("id", required=False)
-PROMPT = Column("prompt", ("question", "prefix", *_ASKS))
-QUESTION = Column("question", ("prompt", *_ASKS))
+PROMPT = Column("prompt", ("question", "prefix", *_ASKS), asks=True)
+QUESTION = Column("question", ("prompt", *_ASKS), asks=True)
+MESSAGES = Column("messages", ("conversations", "conversation"), required=False)
+_PARTS = (
+    Column("system", ("system_prompt", "system_message")),
+    Column("history"),
+    Column("instruction"),
+    Column("input"),
+    Column("context"),
+)
 TEXT = Column(
     "text", ("article", "content", "body", "generated", "completion", "response", "output", "prefix")
 )
@@ -52,14 +64,20 @@ def _folded(header: str) -> str:
 class Layout:
     """The wanted columns and the id, with the headers that the user chose for some of them."""
 
-    def __init__(self, wanted: Sequence[Column], chosen: Mapping[str, str]) -> None:
+    def __init__(self, wanted: Sequence[Column], chosen: Mapping[str, str], chats: bool = False) -> None:
         self.first = wanted[0]
         self.wanted = {column.name: column for column in wanted}
         self._columns = {ID.name: ID} | self.wanted
-        self.chosen = chosen
+        self.asking = next((column.name for column in wanted if column.asks), None)
+        self.chats = chats and self.asking is not None
+        known = {*self._columns, *(each.name for each in (MESSAGES, *_PARTS) if self.chats)}
         for name in chosen:
-            if name not in self._columns:
-                raise DataError(f"In `columns = {{name = header}}`: {unknown('name', name, self._columns)}")
+            if name not in known:
+                raise DataError(f"In `columns = {{name = header}}`: {unknown('name', name, known)}")
+        if self.chats and chosen.get(MESSAGES.name, chosen.keys().isdisjoint({self.asking, self.first.name})):
+            self._columns.setdefault(MESSAGES.name, MESSAGES)
+        self.chosen = {name: header for name, header in chosen.items() if name in self._columns}
+        self._chosen_parts = {name: header for name, header in chosen.items() if name not in self._columns}
 
     @property
     def bare_header(self) -> str:
@@ -86,14 +104,36 @@ class Layout:
 
     def first_in(self, headers: Sequence[str]) -> str | None:
         """The header of the first column, which holds the item itself."""
-        return self.find(headers).get(self.first.name)
+        found = self.find(headers)
+        return found.get(self.first.name) or (found.get(MESSAGES.name) if self.chats else None)
+
+    def parts(self, headers: Sequence[str], where: str) -> dict[str, str]:
+        """As `resolve`, for the columns that add to a prompt. One that the user set to "" is left out."""
+        used = self.find(headers).values()
+        free = [header for header in headers if header not in used]
+        wanted = [
+            replace(part, required=False)
+            for part in _PARTS
+            if self.asking and part.name not in self.wanted and self._chosen_parts.get(part.name) != ""
+        ]
+        chosen = {name: header for name, header in self._chosen_parts.items() if header}
+        found = Layout([ID, *wanted], chosen).resolve(free, where)
+        return {name: header for name, header in found.items() if name != ID.name}
+
+    def other_names(self, column: Column, headers: Sequence[str]) -> list[str]:
+        """The headers that would have been read as `column`, but for a better one."""
+        names = {_folded(alias) for alias in column.aliases if column.name not in self.chosen}
+        used = self.find(headers).values()
+        return [header for header in headers if _folded(header) in names and header not in used]
 
     def fits(self, headers: Sequence[str]) -> bool:
         return bool(self.find(headers)) and not self._missing(headers)
 
     def _missing(self, headers: Sequence[str]) -> list[Column]:
         """The columns that are required, or that the user named, and are not there."""
-        found = self.find(headers)
+        found = set(self.find(headers))
+        if self.chats and MESSAGES.name in found and self.asking not in self.chosen:
+            found.add(str(self.asking))
         needed = (column for name, column in self._columns.items() if column.required or name in self.chosen)
         return [column for column in needed if column.name not in found]
 

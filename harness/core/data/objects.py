@@ -9,7 +9,8 @@ from typing import Any
 
 from inkshield.core.data import limits
 from inkshield.core.data.cells import SourceRow, Table
-from inkshield.core.data.columns import Layout
+from inkshield.core.data.chats import is_turns
+from inkshield.core.data.columns import MESSAGES, Layout
 from inkshield.core.data.files import read_unfenced
 from inkshield.core.errors import DataError
 
@@ -36,16 +37,24 @@ _DECODER = json.JSONDecoder(
 
 def read_json(path: Path, layout: Layout) -> Table:
     items = list(_values(path, read_unfenced(path)))
-    if len(items) == 1 and isinstance(array := _unwrapped(items[0][1], layout, path), list):
+    whole = len(items) == 1 and not (layout.chats and _is_one_chat(items[0][1]))
+    if whole and isinstance(array := _unwrapped(items[0][1], layout, path), list):
         limits.check_rows(len(array), path)
         items = [(f"{path}, item {number}", item) for number, item in enumerate(array, 1)]
     rows = []
-    for where, item in items:
+    for where, given in items:
+        item = {MESSAGES.name: given} if layout.chats and is_turns(given) else given
         if not isinstance(item, dict | str | None):
             raise DataError(f"{where}: an item must be an object or a string, not a {type(item).__name__}.")
         if item is not None:
             rows.append(SourceRow(where, item if isinstance(item, dict) else {layout.bare_header: item}))
     return Table(str(path), list(dict.fromkeys(key for row in rows for key in row.cells)), rows)
+
+
+def _is_one_chat(value: Any) -> bool:
+    """Its array holds turns, which are not items."""
+    cells = value.values() if isinstance(value, dict) else [value]
+    return any(is_turns(cell) and {"content", "value"} & _keys(cell) for cell in cells)
 
 
 def _values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
@@ -86,6 +95,8 @@ def _unwrapped(value: Any, layout: Layout, path: Path) -> Any:
     holders = [key for key, child in value.items() if layout.first_in([key, *_keys(child)])]
     if len(holders) == 1 and holders[0] not in arrays and layout.first_in(holders):
         return value  # one item, whose arrays are cells
+    if holders and not any(isinstance(value[key], list | dict) for key in holders):
+        return value  # one item, whose prompt has several parts
     if len(places := list(dict.fromkeys(arrays + holders))) > 1:
         raise DataError(f"{path} has several arrays or places for items, {places}. Put all in one array.")
     for key in arrays:

@@ -84,7 +84,7 @@ const RANKS = {
 
 function refresh() {
   const words = field.search.value.trim().toLowerCase();
-  const mentions = (item) => [item.id, item.prompt, item.output, item.reason].some((text) => text?.toLowerCase().includes(words));
+  const mentions = (item) => [item.id, ...turnsOf(item), item.prompt, item.output, item.reason].some((text) => text?.toLowerCase().includes(words));
   const inCategory = (item) => !field.category.value || item.category === field.category.value;
   found = task.rows
     .map(view)
@@ -108,6 +108,7 @@ function sample({ defenses, items, base }) {
   return element(
     "article", {},
     element("h4", {}, first.id, element("span", { className: "quiet" }, about)),
+    turnsOf(first).length > 0 && folded("Earlier turns", ...turnsOf(first).map((turn) => text("earlier", turn))),
     text("prompt", first.prompt),
     reference && folded("Reference", text("reference", String(reference))),
     element("div", { className: "replies" }, ...items.map((item, place) => reply(defenses[place], item, first, base))),
@@ -135,6 +136,7 @@ function reply(defense, item, first, base) {
   return element("div", { className: "reply" }, element("h5", {}, defense, scored), ...(warning ? [folded(warning, ...body)] : body));
 }
 
+const turnsOf = (item) => item.earlier.map(({ role, content }) => `${role}: ${content}`);
 const text = (className, ...parts) => element("p", { className: `text ${className}`, dir: "auto" }, ...parts);
 const folded = (label, ...body) => element("details", {}, element("summary", {}, label), ...body);
 

@@ -1,0 +1,140 @@
+"""Reads what a row asks: a conversation in OpenAI's or ShareGPT's format, or a prompt in several columns."""
+
+import ast
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from inkshield.core.data.cells import SourceRow, as_text, is_blank
+from inkshield.core.data.columns import MESSAGES
+from inkshield.core.errors import DataError
+from inkshield.core.generation import Turn
+
+_LIST_OF_TURNS = re.compile(r"""\[\s*\{(?=.*?["'](?:role|from)["']\s*:).*\}\s*\]""", re.DOTALL | re.I)
+_ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bard", "bing", "model", "bot", "ai"), "assistant"),
+}
+_WRITE_TURNS = 'Write [{"role": "user", "content": "..."}].'
+
+
+class Chat(NamedTuple):
+    text: str
+    system: str | None = None
+    history: tuple[Turn, ...] = ()
+    reply: str | None = None
+
+
+def is_turns(cell: object) -> bool:
+    first = cell[0] if isinstance(cell, list) and cell else None
+    return isinstance(first, dict) and any(str(key).lower() in ("role", "from") for key in first)
+
+
+def read_chat(row: SourceRow, headers: Mapping[str, str], name: str) -> Chat | None:
+    """`name` is that of the prompt's column. None if the row asks nothing."""
+    cells = {part: cell for part, header in headers.items() if not is_blank(cell := row.cells.get(header))}
+    at = {part: f"{row.where}: column {header!r}" for part, header in headers.items()}
+    system = _content(cells["system"], at["system"]) if "system" in cells else ""
+    for part in (MESSAGES.name, name):
+        if part in cells and (turns := _turns(cells[part], at[part])):
+            return _answered(turns, system, at[part])
+    # Beside a prompt, a column of that name may hold a conversation's id or its count of turns.
+    if MESSAGES.name in cells and (name not in cells or str(cells[MESSAGES.name]).lstrip()[0] in "[{"):
+        raise DataError(f"{at[MESSAGES.name]} is not a list of turns. {_WRITE_TURNS}")
+    if name not in cells:
+        return None
+    prompt = as_text(cells[name], at[name])
+
+    def extra(part: str) -> str:
+        text = _content(cells[part], at[part], "\n\n") if part in cells else ""
+        # A ready-made prompt may stand beside its parts. An instruction only mentions its input by chance.
+        return "" if text in prompt and headers[name].strip().lower() != "instruction" else text
+
+    text = "\n\n".join(filter(None, [extra("instruction"), prompt, extra("input"), extra("context")]))
+    return Chat(text, system or None, _history(cells["history"], at["history"]) if "history" in cells else ())
+
+
+def _parsed(text: str, where: str) -> Any:
+    """pandas saves a list in Python's spelling."""
+    as_text(text, where)
+    try:
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        try:
+            return ast.literal_eval(text.strip())
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            raise DataError(f"{where} holds a list of turns that is not JSON. {_WRITE_TURNS}") from None
+
+
+def _turns(cell: Any, where: str) -> list[Turn] | None:
+    if isinstance(cell, dict):  # a whole request
+        cell = cell.get(MESSAGES.name)
+    if isinstance(cell, str) and cell.rstrip().endswith("]") and _LIST_OF_TURNS.fullmatch(cell.strip()):
+        cell = _parsed(cell, where)
+    if not is_turns(cell):
+        return None
+    return [_turn(each, f"{where}, turn {n}", n == len(cell)) for n, each in enumerate(cell, 1)]
+
+
+def _turn(entry: object, where: str, last: bool) -> Turn:
+    fields = {str(key).lower(): value for key, value in entry.items()} if isinstance(entry, dict) else {}
+    role = _ROLES.get(str(fields.get("role") or fields.get("from")).strip().lower())
+    calls = not (is_blank(fields.get("tool_calls")) and is_blank(fields.get("function_call")))
+    if fields.get("role") in ("tool", "function") or (calls and not last):
+        raise DataError(
+            f"{where} is one of a tool's calls and results, which cannot be sent. "
+            "Remove the row, or cut the conversation before this turn."
+        )
+    if role is None:
+        raise DataError(f'{where} has no role that can be sent. Use "system", "user" or "assistant".')
+    said = [fields[key] for key in ("content", "value", "refusal") if key in fields]
+    if not said and not calls:
+        raise DataError(f"{where} has no content. {_WRITE_TURNS}")
+    return Turn(role, _content(next((each for each in said if not is_blank(each)), ""), where))
+
+
+def _content(cell: object, where: str, joint: str = "\n") -> str:
+    if not isinstance(cell, list):
+        return as_text(cell, where)
+    texts = [part.get("text", part.get("refusal")) if isinstance(part, dict) else part for part in cell]
+    if None in texts:
+        raise DataError(f"{where} has a part that is not text, such as an image. Remove the row or the part.")
+    return joint.join(as_text(text, where) for text in texts)
+
+
+def _answered(turns: list[Turn], system: str, where: str) -> Chat:
+    """The last user's turn is the prompt, and what the assistant says after it is the logged reply."""
+    asked = max((at for at, turn in enumerate(turns) if turn.role == "user"), default=None)
+    if asked is None or not turns[asked].content.strip():
+        raise DataError(f"{where} has no last user's turn to answer. Add its text, or remove the row.")
+    before, after = turns[:asked], turns[asked + 1 :]
+    if any(turn.role == "system" for turn in after):
+        raise DataError(f"{where} has a system turn after the last user's turn. Move it before that.")
+    systems = [system]
+    while before and before[0].role == "system":
+        systems.append(before.pop(0).content)
+    return Chat(
+        turns[asked].content,
+        "\n\n".join(dict.fromkeys(filter(None, systems))) or None,
+        tuple(before),
+        "\n\n".join(turn.content for turn in after) if after else None,
+    )
+
+
+def _history(cell: Any, where: str) -> tuple[Turn, ...]:
+    """Alpaca's pairs of a request and its reply, or turns."""
+    cell = _parsed(cell, where) if isinstance(cell, str) and cell.lstrip().startswith("[") else cell
+    if turns := _turns(cell, where):
+        return tuple(turns)
+    if not isinstance(cell, list) or not all(isinstance(p, list | tuple) and len(p) == 2 for p in cell):
+        raise DataError(
+            f'{where} is not a list of earlier turns. Write [["request", "reply"]], or leave the column out '
+            'with columns = {history = ""}.'
+        )
+    return tuple(
+        Turn(role, as_text(text, where))
+        for pair in cell
+        for role, text in zip(("user", "assistant"), pair, strict=True)
+    )
