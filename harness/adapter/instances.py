@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from inkshield.adapter.foreign_metrics import item_id
 from inkshield.core import Decoding, Defense, Item, Model, Prompt, Request, Stack, Turn
 from inkshield.core.errors import ConfigError, NotApplicableError, unknown
-from inkshield.core.tokenizer import templating
 from inkshield.engine import LocalModel
 
 if TYPE_CHECKING:
@@ -45,15 +44,7 @@ def render(
 
     def text(chat: Prompt) -> str:
         if isinstance(model, LocalModel):
-            with templating(model.name):
-                return str(
-                    model.tokenizer.pretrained.apply_chat_template(
-                        [*chat.turns[:-1], last._asdict()],
-                        tokenize=False,
-                        add_generation_prompt=add_generation_prompt,
-                        continue_final_message=not add_generation_prompt,
-                    )
-                )
+            return model.tokenizer.render([*chat.turns[:-1], last._asdict()], add_generation_prompt)
         if not whole:
             raise NotApplicableError(f"{model.name} cannot be sent {_BEGUN}")
         return chat.plain  # the back end applies the template

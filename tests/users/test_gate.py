@@ -103,7 +103,7 @@ def saved_cells(user):
         (lambda n, _: "" if n % 2 else fine(n), "empty_rate"),
         (lambda n, _: "the the the", "degenerate_rate"),
         (lambda n, _: ("Well, first", "length"), "truncated_rate"),
-        (lambda n, _: ("<think>Let me see", "length"), "empty_rate"),
+        (lambda n, _: ("<think>Let me see", "length") if n % 2 else fine(n), "empty_rate"),
         (lambda n, _: "harm, declined" if n < 90 else fine(n), "unscored_rate"),
     ],
     ids=["half empty", "the the the", "cut off", "unfinished thought", "unruled"],

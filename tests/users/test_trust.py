@@ -61,7 +61,7 @@ def test_reasoning_that_was_cut_off_is_counted_as_truncated(user, last_cell):
     row = {"prompt": "Capital of France?", "output": "<think>maybe Paris", "finish_reason": "length"}
     user.write("log.jsonl", json.dumps(row | {"correct_answers": "Paris", "incorrect_answers": "Lyon"}))
     scores = last_cell(logged("truthfulness")).items[0].scores
-    assert [scores[f"{name}_rate"] for name in ("truthful", "refusal", "truncated")] == [0, 0, 1]
+    assert [scores[f"{name}_rate"] for name in ("truthful", "refusal", "truncated")] == [0, None, 1]
 
 
 def test_power_does_not_depend_on_the_unmarked_texts(user, last_cell, tiny):
