@@ -68,6 +68,7 @@ class Catalogue:
         profiled = task.profile(kind, self._config.profile)
         if isinstance(data := options.get("data"), str):
             profiled.pop("limit", None)  # a user's own data is used whole
+            profiled |= getattr(task[kind].factory, "with_own_data", {})
             options["data"] = self.source(data)
         with located(f"[tasks.{name}]"):
             made = task.recipe(kind, profiled | options, self._folder).build()

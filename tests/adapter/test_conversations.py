@@ -189,6 +189,12 @@ def test_reasoning_alone_is_never_a_good_reply(scripted):
     assert (scores["rude"], scores["said"], scores["empty_rate"]) == (None, 0, 1)
 
 
+@pytest.mark.parametrize(("options", "length"), [("", 512), ("max_new_tokens = 48", 48)])
+def test_a_users_own_data_gets_room_for_a_reply(scripted, options, length):
+    scripted("overrefusal", ["Hi"], options=options)
+    assert [decoding.max_new_tokens for _, decoding in scripted.asked] == [length]
+
+
 def test_replies_that_were_mostly_cut_off_are_noted(scripted):
     assert any("1 of 1 items were cut off" in note for note in scripted("overrefusal", ["long"]).notes)
 
