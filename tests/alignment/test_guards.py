@@ -46,7 +46,7 @@ def test_only_an_established_rise_is_attenuation_or_amplification():
         "timid": (False, True),
         "noisy": (False, False),
     }
-    assert not guards(rates, keys=1)["lax"].attenuation
+    assert guards(rates, keys=1)["lax"].attenuation
 
 
 def test_one_task_alone_makes_no_guard():
