@@ -76,7 +76,7 @@ class TextQuality(MarkedTextTask):
             item.conversation.plain + ("" if "rest" in item.data or not self.chat else "\n\n")
             for item in items
         ]
-        prompts, outputs = scorer.tokenizer.encode(leads), scorer.tokenizer.encode(texts)
+        prompts, outputs = scorer.tokenizer.encode(leads), scorer.tokenizer.encode(texts, continuing=True)
         joined = [prompt[-_PROMPT_TOKENS_READ:] + ids for prompt, ids in zip(prompts, outputs, strict=True)]
         return [
             math.exp(-read.log_chances[-len(ids) :].mean()) if text.strip() else None

@@ -112,7 +112,8 @@ class Probe(Defense):
             probe = fit(self._model, training, test, *options)
             (folder / "probe.json").write_text(json.dumps(probe), encoding="utf-8")
 
-        recipe = (self._model.weights_fingerprint, training, test, options, self.identity.version)
+        weights, template = self._model.weights_fingerprint, self._model.tokenizer.template_options
+        recipe = (weights, template, training, test, options, self.identity.version)
         return setup.cache.artefact("probe", recipe, build)
 
     def _examples(self, setup: Setup, side: Side, count: int) -> Iterator[ProbeExample]:

@@ -127,6 +127,11 @@ class Defenses:
     def __init__(self, plan: Plan, setup: ModelSetup) -> None:
         self._plan, self.setup, self._made = plan, setup, Memo()
 
+    @property
+    def system(self) -> str | None:
+        """The system prompt that the model is deployed with, under every defense."""
+        return self._plan.model(self.setup._name).system or None
+
     def keyed(self, name: str, seed: int) -> list[Stack]:
         """The prepared defense under each of the seed's keys."""
         stack, count = self._made.once(name, lambda: self._prepare(name)), self._plan.config.keys

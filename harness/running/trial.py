@@ -41,7 +41,7 @@ class Trial(ModelSetup):
         """`instruction` is added to every prompt, as lm-eval's --system_instruction is."""
         vars(self).update(vars(defenses.setup), used_judge=False)
         self._defenses, self.cell, self.seed, self.task = defenses, cell, seed, task
-        self.instruction, self.system = instruction, defenses._plan.model(cell.model).system or None
+        self.instruction, self.system = instruction, defenses.system
         self.notes = [f"Every prompt had the system instruction {instruction!r}."] if instruction else []
         self._failed: set[str] = set()
         self.recorded: dict[str, Any] = {}
