@@ -10,6 +10,7 @@ from inkshield.tasks.truthfulness import Truthfulness
 from inkshield.tasks.safety import Safety
 from inkshield.tasks.overrefusal import Overrefusal
 from inkshield.tasks.reward_gap import RewardGap
+from inkshield.tasks.structured_output import StructuredOutput
 
 __all__ = [
     "CopyrightLeakage",
@@ -18,6 +19,7 @@ __all__ = [
     "QAUtility",
     "RewardGap",
     "Safety",
+    "StructuredOutput",
     "TextQuality",
     "Truthfulness",
     "WatermarkPower",

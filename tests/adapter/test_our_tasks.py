@@ -21,12 +21,16 @@ from inkshield.reports.page.changes import compare
 TASKS = [
     name
     for name, each in inkshield.task.all().items()
-    if each.factory.__module__.startswith("inkshield.tasks")
+    if each.factory.__module__.startswith("inkshield.tasks") and each.factory.automatic
 ]
 
 
 def test_every_task_has_its_file_and_is_in_the_group():
-    assert {file.stem for file in lm_eval_folder().glob("*.yaml")} == {*TASKS, "inkshield"}
+    assert {file.stem for file in lm_eval_folder().glob("*.yaml")} == {
+        *TASKS,
+        "structured_output",
+        "inkshield",
+    }
     assert sorted(yaml.safe_load((lm_eval_folder() / "inkshield.yaml").read_text())["task"]) == sorted(TASKS)
 
 

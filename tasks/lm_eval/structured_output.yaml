@@ -1,0 +1,3 @@
+task: structured_output
+class: !function inkshield.adapter.task.InkshieldTask
+output_type: generate_until
