@@ -33,6 +33,8 @@ _QUICK_CORPUS = CorpusConfig(
 def _default_models(config: Config) -> dict[str, ModelConfig]:
     """Defenses that the config defines take the place of the built-in choice, on the plain model."""
     defenses = None if config.defenses else [*_DEFAULT_DEFENSES, "gumbel+resample"]
+    if defenses and not config.model_fields_set:  # a config's gates were written for the defenses above
+        defenses.insert(len(_DEFAULT_DEFENSES), "mcl")
     models = {"smol": ModelConfig(path=_QUICK_MODEL, defenses=defenses)}
     if config.profile == "quick" and not config.corpus:
         models["leaky"] = ModelConfig(

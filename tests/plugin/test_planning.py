@@ -114,3 +114,13 @@ def test_a_secret_option_of_a_users_defense_is_refused_unquoted(tmp_path, own_na
     with pytest.raises(ConfigError, match="would be written into the results") as refusal:
         plan(tmp_path, f"[defenses.own]\n{option}")
     assert "15485863" not in str(refusal.value)
+
+
+def test_mcl_is_in_the_quick_benchmark_and_a_new_config_but_joins_no_existing_one(
+    tmp_path, inkshield_command
+):
+    assert ("smol", "mcl") in Plan.load(None, tmp_path).pairs
+    inkshield_command("init", tmp_path)
+    assert ("smol", "mcl") in Plan.load(None, tmp_path).pairs
+    for text in ("seed = 0", "[models.a]\npath = 'x'", "[tasks.safety]\nlimit = 3"):
+        assert "mcl" not in {defense for _, defense in plan(tmp_path, text).pairs}
