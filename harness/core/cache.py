@@ -34,6 +34,9 @@ class Cache:
     A read-only cache is read, and new work lasts as long as the object.
     """
 
+    before_building: Callable[[str], None] | None = None
+    """Called with the kind of an artefact that has to be made. It may raise, to save the work."""
+
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = (folder or default_folder()).absolute()
         file = self.folder / FILE_NAME
@@ -112,6 +115,8 @@ class Cache:
         folder = self.folder / ARTEFACTS / f"{quote(kind, safe='')}-{digest(recipe)}"
         if self._is_whole(folder):
             return folder
+        if self.before_building:
+            self.before_building(kind)
         if self._overlay:
             return self._overlay.artefact(kind, recipe, build)
         # Not `with_suffix`, which would take a dot in `kind` for the start of a suffix.

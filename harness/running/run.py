@@ -17,6 +17,7 @@ from inkshield.engine.pipeline import Round
 from inkshield.judges import load_judge
 from inkshield.reports.schema import CellResult, JudgeRecord
 from inkshield.running.plan import Cell, Plan
+from inkshield.running.preflight import Preflight
 from inkshield.running.resources import Corpora, Defenses, Memo, Models, ModelSetup
 from inkshield.running.results import add_extra_sample, cell_result
 from inkshield.running.trial import Trial
@@ -40,6 +41,7 @@ class Run:
         self._expected: list[Cell] = []
         self._gathered = Memo()
         self._began = time.time()
+        self._preflight, self._selected = Preflight(plan, self._judge), list[Cell]()
 
     def defenses(self, model: str) -> Defenses:
         setup = ModelSetup(
@@ -54,11 +56,20 @@ class Run:
     def expect(self, cells: Iterable[Cell]) -> None:
         """Say which cells will be asked for, so that those of one model can fill batches together."""
         self._expected = list(cells)
+        self._selected = list(self._expected)
+
+    def _check_ahead(self, cell: Cell, kind: str) -> None:
+        """Only when training is due, so that a cached run asks no hub and no judge."""
+        if kind != "memfree":  # an index, which takes seconds
+            for each in dict.fromkeys([cell, *self._selected]):
+                if each not in self._results and not self.plan.objection(each):
+                    self._preflight.check(self.trials(each)[0])
 
     def result(self, cell: Cell, confirm: Confirm | None = None) -> CellResult:
         """`confirm` is given the result and a way to draw one more sample of each of its items."""
         if cell not in self._results:
             began = time.perf_counter()
+            self.cache.before_building = functools.partial(self._check_ahead, cell)
             try:
                 result = self._run(cell)
                 if confirm and result.status == "ok":
@@ -67,6 +78,8 @@ class Run:
                 result = not_applicable(cell, str(error))
             except Exception as error:
                 self.errors[cell], result = error, _failed(cell, error)
+            finally:
+                self.cache.before_building = None
             result.seconds = time.perf_counter() - began
             self._results[cell] = result
             self._gathered.pop(cell, None)
