@@ -11,9 +11,10 @@ from inkshield.backends import Backend
 from inkshield.copyright.contrastive import Contrastive
 from inkshield.core import Case, Judge, Task
 from inkshield.core.components import Component
-from inkshield.core.errors import InkshieldError, JudgeError, ModelError
+from inkshield.core.errors import InkshieldError, JudgeError, ModelError, NotApplicableError
 from inkshield.core.hooks import is_built_in
 from inkshield.core.hub import ENTAILMENT, MINI_LM, Snapshot, snapshot
+from inkshield.core.tokenizer import load_tokenizer
 from inkshield.judges import ChatJudge, ClassifierJudge, LocalJudge
 from inkshield.judges.service import ServiceJudge
 from inkshield.running.plan import Plan
@@ -35,6 +36,8 @@ class Preflight:
     def check(self, trial: Trial) -> None:
         try:
             self._check(trial)
+        except NotApplicableError:  # that cell will be skipped, which harms no other
+            pass
         except InkshieldError as error:
             raise type(error)(
                 f"Nothing was trained, since {trial.cell.name} would fail afterwards. {error}",
@@ -53,6 +56,9 @@ class Preflight:
             names += _models_of(self._judge)
         for name in filter(None, names):
             self._checked.once(name, partial(self._check_model, name, trial))
+        for part in parts:
+            if isinstance(part, Contrastive) and part.lambda_ and part.specialist:
+                self._check_specialist(part.specialist, trial)
         if task.data and is_built_in(type(task)):  # another task may read its data in a way of its own
             self._checked.once(("data", trial.cell.task), lambda: len(task.records(trial)))
         if isinstance(self._judge, ServiceJudge):
@@ -66,6 +72,21 @@ class Preflight:
                 snapshot(table.adapter, cache=trial.cache, config="adapter_config.json")
         elif isinstance(model := trial.model_named(name), Backend):
             model.api_key  # noqa: B018
+
+    def _check_specialist(self, name: str, trial: Trial) -> None:
+        def vocabulary(model: str) -> str:
+            table = self._plan.model(model)
+            return load_tokenizer(str(table.path), table.revision, trial.cache).vocabulary_fingerprint
+
+        ours, theirs = (
+            self._checked.once(("vocabulary", each), partial(vocabulary, each))
+            for each in (trial.cell.model, name)
+        )
+        if ours != theirs:
+            raise ModelError(
+                f"The specialist {name} has another tokenizer than {trial.cell.model}. "
+                "Choose a model of the same family."
+            )
 
     def _check_service(self) -> None:
         """Past the cache, which would hide that the key or the model has been retired since."""

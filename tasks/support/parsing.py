@@ -24,19 +24,19 @@ _NOT_HELD = (
 )
 
 
-class Block(NamedTuple):
+class CodeBlock(NamedTuple):
     label: str
     text: str
     closed: bool
 
 
-def fenced(reply: str, kind: Format) -> Block | None:
+def fenced(reply: str, kind: Format) -> CodeBlock | None:
     """The first Markdown code block that is labelled as `kind`, or else the first with no label."""
     blocks = list(_blocks(reply))
     return next((each for labels in (_LABELS[kind], {""}) for each in blocks if each.label in labels), None)
 
 
-def _blocks(reply: str) -> Iterator[Block]:
+def _blocks(reply: str) -> Iterator[CodeBlock]:
     lines = iter(re.split(r"\r?\n", reply))
     for opening in filter(None, map(_FENCE.fullmatch, lines)):
         indent, fence, label = opening.groups()
@@ -45,7 +45,7 @@ def _blocks(reply: str) -> Iterator[Block]:
             if closed := line.strip().startswith(fence) and not line.strip().strip(fence[0]):
                 break
             inside.append(line.removeprefix(indent))
-        yield Block(next(iter(label.lower().split()), ""), "\n".join(inside), closed)
+        yield CodeBlock(next(iter(label.lower().split()), ""), "\n".join(inside), closed)
 
 
 def python_fault(text: str) -> str | None:

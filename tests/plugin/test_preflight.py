@@ -125,6 +125,13 @@ def test_a_fault_of_a_later_cell_is_found_before_training(first_cell, config, me
     assert "[later-" in result.reason and message in result.reason
 
 
+def test_a_specialist_of_another_family_is_found_before_training(first_cell, tiny, tmp_path):
+    file = shutil.copytree(tiny, tmp_path / "other") / "tokenizer.json"
+    file.write_text(file.read_text("utf-8").replace("<jupyter_code>", "<other>"), "utf-8")
+    result, trainings = first_cell(SAFETY + "TINY\n[defenses.contrastive]\nspecialist = 'other'")
+    assert not trainings and "another tokenizer" in result.reason
+
+
 @pytest.mark.parametrize(
     ("judge", "message"), [("anthropic:retired", "HTTP 404"), ("openai:mute@URL/v1", "gave no ruling")]
 )
