@@ -5,7 +5,7 @@ import logging
 import math
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from importlib.util import find_spec
 from typing import Any
@@ -20,11 +20,16 @@ LOCAL = "local"
 _MOST_ROWS_A_SHARD = 256  # what a lost worker or an interruption can cost
 _MOST_CPUS_A_REPLICA = 8
 _RETRIES = 3
+_START_SECONDS = 300
 _API_SERVER = "ray._private.node.Node.start_api_server"
 
 
 class _Replica:
     """A model arrives as its names and stays loaded from one shard to the next."""
+
+    def start(self) -> dict[int, Generation | None]:
+        """Returns, with no work done, once Ray has found it a place."""
+        return {}
 
     def complete(self, model: LocalModel, rows: dict[int, Row]) -> dict[int, Generation | None]:
         model.complete(list(rows.values()), lambda _: None)
@@ -32,7 +37,7 @@ class _Replica:
 
 
 class Cluster:
-    """One replica for each GPU, or for each few CPUs. Ray starts only when a completion is missing."""
+    """One replica for each free GPU, or for each few CPUs. Ray starts only when a completion is missing."""
 
     def __init__(self, address: str) -> None:
         if find_spec("ray") is None:
@@ -73,11 +78,8 @@ class Cluster:
         ordered = sorted(enumerate(rows), key=lambda pair: pair[1].prompt.text)  # to share prefills
         size = min(_MOST_ROWS_A_SHARD, math.ceil(len(rows) / len(replicas)))
         shards = [dict(ordered[start : start + size]) for start in range(0, len(rows), size)]
-        pool = ray.util.ActorPool(replicas)
         try:
-            for done in pool.map_unordered(
-                lambda replica, shard: replica.complete.remote(model, shard), shards
-            ):
+            for done in self._spread(model, replicas, shards):
                 for index, generation in done.items():
                     rows[index].generation = generation
                 finished([rows[index] for index in done])
@@ -89,18 +91,43 @@ class Cluster:
                 f"every node has inkshield and enough memory. Finished work is kept. Ray says: {error}"
             ) from None
 
+    def _spread(
+        self, model: LocalModel, replicas: list[Any], shards: list[dict[int, Row]]
+    ) -> Iterator[dict[int, Generation | None]]:
+        """Work goes only to replicas that have started: what was counted as free may never be whole."""
+        busy, left = {each.start.remote(): each for each in replicas}, len(shards)
+        while left:
+            ready, _ = self._ray.wait(list(busy), timeout=None if len(shards) < left else _START_SECONDS)
+            if not ready:
+                raise _none_free(model)
+            replica, done = busy.pop(ready[0]), self._ray.get(ready[0])
+            if shards:
+                busy[replica.complete.remote(model, shards.pop())] = replica
+            if done:
+                left -= 1
+                yield done
+
     def _replicas_for(self, model: LocalModel) -> list[Any]:
         on_gpu = model.device.startswith("cuda")
         if on_gpu not in self._replicas:
             nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
+            free = int(self._ray.available_resources().get("GPU" if on_gpu else "CPU", 0))
             if on_gpu:
-                needs, count = {"num_gpus": 1}, sum(int(node.get("GPU", 0)) for node in nodes)
+                needs, count = {"num_gpus": 1}, free
             else:
                 cpus = [int(node.get("CPU", 0)) for node in nodes]
-                each = max(1, min(_MOST_CPUS_A_REPLICA, max(cpus) // 2))
-                needs, count = {"num_cpus": each}, sum(number // each for number in cpus)
+                each = max(1, min(_MOST_CPUS_A_REPLICA, max(cpus) // 2, free))
+                needs, count = {"num_cpus": each}, min(free // each, sum(number // each for number in cpus))
             if not count:
-                raise ConfigError(f"The Ray cluster has no {'GPU' if on_gpu else 'CPU'} for {model.name}.")
+                raise _none_free(model)
             actor = self._ray.remote(max_restarts=-1, max_task_retries=_RETRIES, **needs)(_Replica)
             self._replicas[on_gpu] = [actor.remote() for _ in range(count)]
         return self._replicas[on_gpu]
+
+
+def _none_free(model: LocalModel) -> ModelError:
+    kind = "GPU" if model.device.startswith("cuda") else "CPU"
+    return ModelError(
+        f"The Ray cluster has no free {kind} for {model.name}. `ray status` shows what is in use.",
+        resumable=True,
+    )
