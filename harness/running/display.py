@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import Event, Thread
 from typing import TextIO
 
 from rich.console import Console
@@ -33,26 +34,36 @@ class ProgressDisplay:
             redirect_stdout=False,
             redirect_stderr=False,
         )
-        work, shown_at, done = bar.add_task(label, total=total), time.monotonic(), 0
-        outermost, self._busy = not self._busy, True
+        work, began, ended = bar.add_task(label, total=total), time.monotonic(), Event()
 
-        def advance(units: int) -> None:
-            nonlocal shown_at, done
-            done += units
-            bar.advance(work, units)
-            waited = time.monotonic() - shown_at
-            if not outermost or bar.live.is_started or done >= total:
+        def show() -> None:
+            """By the clock, so that work which has stalled is seen too."""
+            if self._console.is_terminal:
+                if not ended.wait(_QUIET_SECONDS):
+                    self._console.line()  # pytest has left its own line unfinished
+                    bar.start()
                 return
-            if self._console.is_terminal and waited > _QUIET_SECONDS:
-                self._console.line()  # pytest has left its own line unfinished
-                bar.start()
-            elif waited > _LOG_EVERY_SECONDS:
-                self._console.print(f"\n{label}: {done:,} of {total:,}", end=" ")
-                shown_at = time.monotonic()
+            while not ended.wait(_LOG_EVERY_SECONDS):
+                done = int(bar.tasks[0].completed)
+                left = _time_left(time.monotonic() - began, done, total)
+                self._console.print(f"\n{label}: {done:,} of {total:,}{left}", end=" ", soft_wrap=True)
 
+        outermost, self._busy, shower = not self._busy, True, Thread(target=show, daemon=True)
+        if outermost:
+            shower.start()
         try:
-            yield advance
+            yield lambda units: bar.advance(work, units)
         finally:
             self._busy = not outermost
+            ended.set()
+            if outermost:
+                shower.join()
             if bar.live.is_started:
                 bar.stop()
+
+
+def _time_left(seconds: float, done: int, total: int) -> str:
+    if not 0 < done < total:
+        return ""
+    left = seconds * (total - done) / done
+    return f", about {left / 60:,.0f} min left" if left >= 90 else f", about {left:.0f} s left"
