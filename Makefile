@@ -2,12 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: eval test lint browser bench
+.PHONY: eval test lint browser llama-server bench
 
 eval: $(VENV)/.installed
 	$(BIN)/pytest --inkshield $(ARGS)
 
-test: lint browser
+test: lint browser llama-server
 	$(BIN)/pytest tests $(ARGS)
 
 # Four folders install as one package. .links shows them so to tools that do not run the installer.
@@ -22,6 +22,11 @@ browser: $(VENV)/.installed
 	@command -v chromium >/dev/null \
 		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium; } \
 		|| $(BIN)/playwright install chromium
+
+# The tests of served models run llama.cpp's server. Without it or micromamba, those are skipped.
+llama-server: $(VENV)/.installed
+	@command -v llama-server >/dev/null || test -x $(VENV)/llama.cpp/bin/llama-server || ! command -v micromamba >/dev/null \
+		|| micromamba create --yes --quiet --prefix $(abspath $(VENV))/llama.cpp --override-channels -c conda-forge 'llama.cpp>=9222=cpu*'
 
 # About half an hour on two cores, which must be otherwise idle.
 bench: $(VENV)/.installed

@@ -8,11 +8,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
-from inkshield.backends.base import SEEDS, Backend, UnreachableError
-from inkshield.backends.openai_api import is_busy
+from inkshield.backends.anthropic_api import as_message_request, read_message
+from inkshield.backends.base import SEEDS, Outcome, UnreachableError
+from inkshield.backends.dialect import THINKING_TOKENS, Body
+from inkshield.backends.openai_api import Completion, RequestError, is_busy, read_completion
+from inkshield.backends.service import MOST_STOPS, Service
 from inkshield.core import Decoding, Generation, Prompt, Row
 from inkshield.core.errors import (
     ConfigError,
@@ -26,6 +29,7 @@ from inkshield.core.errors import (
 from inkshield.core.fingerprints import digest
 from inkshield.core.tokenizer import templating
 from inkshield.engine import backend
+from inkshield.engine.answers import split_reasoning
 from inkshield.engine.pipeline import Finished
 
 BUILT_IN = ("local", "endpoint", "recorded", "lm_eval")
@@ -38,6 +42,8 @@ _PATHS = {
     "LocalChatCompletion": "/chat/completions",
     "LocalCompletionsAPI": "/completions",
 }
+_SENT_FROM_HERE = ("lm_eval.models.openai_completions", "lm_eval.models.anthropic_llms")
+"""The APIs whose requests are written here: lm-eval fixes their fields, and hides why a reply ended."""
 _ONLY_CHAT = {"AnthropicChat", "LocalChatCompletion"}
 _MIN_TOKENS = {"HFLM": "min_new_tokens", "SGLangLM": "min_new_tokens", "VLLM": "min_tokens"}
 _NO_REPLY = re.compile("Connect|Timeout|ChunkedEncoding")  # every HTTP client has classes of its own
@@ -50,9 +56,9 @@ _HARMLESS_WARNINGS = (
 _CHECK_THE_TABLE = "Check its name and args, and lm-eval's extras."
 
 
-@backend("lm_eval", version=1)
+@backend("lm_eval", version=2)
 @dataclass(kw_only=True, eq=False)
-class LmEvalModel(Backend):
+class LmEvalModel(Service):
     """Any model that lm-eval's --model takes."""
 
     concurrency, _resumes = 8, True
@@ -64,6 +70,7 @@ class LmEvalModel(Backend):
     """Its --model_args."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._given: Any = None
         self._templated = False
 
@@ -88,6 +95,16 @@ class LmEvalModel(Backend):
     @cached_property
     def _kinds(self) -> set[str]:
         return {kind.__name__ for kind in self._class.__mro__}
+
+    @property
+    def _is_sent_here(self) -> bool:
+        return "TemplateAPI" in self._kinds and self._class.__module__ in _SENT_FROM_HERE
+
+    @property
+    def _takes_template_args(self) -> bool:
+        if "AnthropicChat" in self._kinds:
+            return self._is_sent_here and not self._table.template_args
+        return self._is_sent_here or not self._kinds & _ONLY_CHAT
 
     @cached_property
     def lm(self) -> Any:
@@ -115,7 +132,7 @@ class LmEvalModel(Backend):
 
     @property
     def notes(self) -> list[str]:
-        notes = []
+        notes = super().notes
         if self._kinds & _ONLY_CHAT:
             notes.append("This back end takes only chat, so a text to continue is sent as a user's turn.")
         elif not (self._templated or self.known_tokenizer):
@@ -123,7 +140,7 @@ class LmEvalModel(Backend):
                 "The model's tokenizer is unknown, so no chat template was applied. "
                 "If it is a chat model, name its `tokenizer`."
             )
-        if self.known_tokenizer:
+        if self.known_tokenizer and not self._is_sent_here:
             notes.append("lm-eval does not say why a reply ended: truncated_rate comes from its length.")
         return notes
 
@@ -137,21 +154,97 @@ class LmEvalModel(Backend):
             return self.lm.apply_chat_template(prompt.turns)
         if not prompt.chat:
             return prompt.plain
-        known = self._templated or getattr(vars(self.lm).get("tokenizer"), "chat_template", None)
-        text = self.lm.apply_chat_template(prompt.turns) if known else None
+        own = vars(self.lm).get("tokenizer")
+        own = own if getattr(own, "chat_template", None) else None
+        text = None
+        if own and self._template_args:  # which lm-eval passes on for only some back ends
+            text = self._rendered(own, prompt)
+        elif own or self._templated:
+            text = self.lm.apply_chat_template(prompt.turns)
         if not isinstance(text, str):  # a completions API hands the turns back untouched
             if not (self.known_tokenizer and self.known_tokenizer.has_chat_template):
                 return prompt.plain
-            template = self.known_tokenizer.pretrained.apply_chat_template
-            text = template(prompt.turns, add_generation_prompt=True, tokenize=False)
+            text = self._rendered(self.known_tokenizer.pretrained, prompt)
         if prompt.system and prompt.system.strip() not in text:  # lm-eval drops it and carries on
             raise NotApplicableError(f"The chat template of {self.name} takes no system prompt.")
         return text
+
+    def _rendered(self, tokenizer: Any, prompt: Prompt) -> str:
+        variables = {"add_generation_prompt": True, "tokenize": False, **self._template_args}
+        return str(tokenizer.apply_chat_template(prompt.turns, **variables))
+
+    def _is_templated(self, row: Row) -> bool:
+        return row.prompt.chat and self.context(row.prompt) != row.prompt.plain
+
+    def _body(self, row: Row) -> Body:
+        lm, body = self.lm, self._sampling(row)
+        if "AnthropicChat" in self._kinds:
+            return {"model": lm.model, "messages": row.prompt.turns, **self._for_claude(row.decoding)}
+        if self._kinds & _ONLY_CHAT:
+            return {"model": lm.model, **body, **self._chat(row)}
+        prompt = self.context(row.prompt)
+        if lm.tokenized_requests:  # so that the server adds no start token of its own
+            prompt = lm.tok_encode(prompt, add_special_tokens=lm.add_bos_token)
+        stops = [] if self._is_templated(row) else row.decoding.stop
+        stops = list(filter(None, [lm.eos_string, *stops]))[:MOST_STOPS]
+        return {"model": lm.model, **body, "prompt": prompt} | ({"stop": stops} if stops else {})
+
+    def _for_claude(self, decoding: Decoding) -> Body:
+        """It truncates nothing unasked, and some of its models refuse top_p beside temperature."""
+        thinking = self._table.thinking
+        body = {
+            "max_tokens": decoding.max_new_tokens,
+            "temperature": decoding.temperature,
+            "top_p": decoding.top_p if decoding.top_p < 1 else None,
+            "top_k": decoding.top_k or None,
+            "thinking": None if thinking is None else {"type": "adaptive" if thinking else "disabled"},
+        }
+        return {name: value for name, value in body.items() if value is not None}
+
+    def _poster(self) -> Callable[[Body], Completion]:
+        with self._explained(starting=True):
+            return partial(self._post, self.lm, self.lm.header)
+
+    def _post(self, lm: Any, headers: dict[str, str], body: Body) -> Completion:
+        import requests
+        from requests.adapters import HTTPAdapter
+        from urllib3 import Retry
+
+        claude = "AnthropicChat" in self._kinds
+        busy = list(filter(is_busy, range(400, 600)))
+        retry = Retry(
+            lm.max_retries - 1,
+            allowed_methods=None,
+            status_forcelist=busy,
+            backoff_factor=1,
+            raise_on_status=False,
+        )
+        with requests.Session() as session:
+            session.mount(lm.base_url, HTTPAdapter(max_retries=retry))
+            try:
+                got = session.post(
+                    lm.base_url,
+                    json=as_message_request(body) if claude else body,
+                    headers=headers,
+                    verify=lm.verify_certificate,
+                    timeout=self._socket_seconds,
+                )
+            except requests.RequestException as error:
+                raise RequestError(None, str(error), fault=type(error).__name__) from None
+        if not got.ok:
+            raise RequestError(got.status_code, got.text)
+        return read_message(got.content) if claude else read_completion(got.content)
+
+    def _opens_reasoning(self, prompt: object) -> bool:
+        text = self.lm.decode_batch([prompt[-8:]])[0] if isinstance(prompt, list) else prompt
+        return super()._opens_reasoning(text)
 
     def _instance(self, row: Row) -> Any:
         from lm_eval.api.instance import Instance
 
         options = self._gen_kwargs(row.decoding)
+        if self._gives_room and self._is_templated(row):
+            options |= {"max_gen_toks": row.decoding.max_new_tokens + THINKING_TOKENS, "until": []}
         like_openai = "LocalCompletionsAPI" in self._kinds and "AnthropicChat" not in self._kinds
         if like_openai and not row.decoding.stop:
             options["stop"] = None  # in place of lm-eval's empty list, which transformers' server refuses
@@ -172,21 +265,31 @@ class LmEvalModel(Backend):
             options["top_p"] = decoding.top_p
         if explicit or decoding.top_k:
             options["top_k"] = decoding.top_k
+        if "HFLM" in self._kinds:
+            options["repetition_penalty"] = 1.0
         if decoding.min_new_tokens:
             options |= {name: decoding.min_new_tokens for k, name in _MIN_TOKENS.items() if k in self._kinds}
         return options
 
-    def _request(self, row: Row) -> Callable[[], str]:
+    def _request(self, row: Row) -> Callable[[], Outcome]:
+        if self._is_sent_here:
+            return super()._request(row)
         instance = self._instance(row)
-        return lambda: self._ask([instance])[0]
+        return lambda: self._replies([instance])[0]
 
-    def _ask(self, instances: list[Any]) -> list[str]:
+    def _replies(self, instances: list[Any]) -> list[str]:
+        """Each with the tag that opened its reasoning, if the prompt holds that."""
         with self._explained():
-            return list(self.lm.generate_until(instances))
+            texts = list(self.lm.generate_until(instances))
+        stripped = getattr(self.lm, "think_end_token", None)  # lm-eval has removed the reasoning itself
+        opened = [not stripped and self._opens_reasoning(each.args[0]) for each in instances]
+        return ["<think>" * tag + text for tag, text in zip(opened, texts, strict=True)]
 
     def _finish(self, row: Row, reply: str | Generation) -> Row:
         if self.known_tokenizer and isinstance(reply, str):
-            full = len(self.known_tokenizer.encode([reply])[0]) >= row.decoding.max_new_tokens
+            reasoning, answer = split_reasoning(reply)
+            count = len(self.known_tokenizer.encode([answer if self._gives_room else reply])[0])
+            full = count >= row.decoding.max_new_tokens or (reasoning and not answer)
             reply = Generation(reply, finish_reason="length" if full else "stop")
         return super()._finish(row, reply)
 
@@ -195,17 +298,24 @@ class LmEvalModel(Backend):
             with self._quietly():
                 return super().complete(rows, finished)
         for start in range(0, len(rows), _SAVED_EVERY):
-            batch = rows[start : start + _SAVED_EVERY]
-            instances = [self._instance(row) for row in batch]
-            if "HFLM" in self._kinds:
-                import torch
-
-                torch.manual_seed(int(digest([row.stream for row in batch]), 16) % SEEDS)
-            began, texts = time.perf_counter(), self._ask(instances)
+            batch, began = rows[start : start + _SAVED_EVERY], time.perf_counter()
+            texts = self._batch(batch)
+            reasoned = (r for r, text in zip(batch, texts, strict=True) if split_reasoning(text)[0])
+            if not self._gives_room and any(map(self._is_templated, reasoned)):
+                self._reasoning.needs_room = True
+                texts = self._batch(batch)
             for row in batch:
                 row.seconds = (time.perf_counter() - began) / len(batch)
-            finished([self._finish(row, text) for row, text in zip(batch, texts, strict=True)])
+            finished([done for pair in zip(batch, texts, strict=True) for done in self._received(*pair)])
         return None
+
+    def _batch(self, rows: Sequence[Row]) -> list[str]:
+        instances = [self._instance(row) for row in rows]
+        if "HFLM" in self._kinds:
+            import torch
+
+            torch.manual_seed(int(digest([row.stream for row in rows]), 16) % SEEDS)
+        return self._replies(instances)
 
     def likelihoods(self, instances: Sequence[Any]) -> list[Any]:
         """lm-eval's own answers to requests of one type."""

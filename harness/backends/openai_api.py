@@ -7,6 +7,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 RETRIES = 4
+_FinishReason = Literal[
+    "stop", "eos", "eos_token", "stop_sequence", "length", "repetition", "content_filter", "tool_calls"
+]
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,8 @@ class Completion:
     refusal: str = ""
     input_tokens: int = 0
     output_tokens: int = 0
+    hid_reasoning: bool = False
+    """It spent tokens on reasoning, which it need not show."""
 
 
 @dataclass
@@ -48,7 +53,7 @@ class _Message(BaseModel):
 
 
 class _Choice(BaseModel):
-    finish_reason: Literal["stop", "length", "content_filter", "eos", "tool_calls"] | None = None
+    finish_reason: _FinishReason | None = None
     """Any other, such as the "abort" of a server that is shutting down, is no finished reply."""
 
 
@@ -60,9 +65,14 @@ class _TextChoice(_Choice):
     text: str
 
 
+class _UsageDetails(BaseModel):
+    reasoning_tokens: int | None = None
+
+
 class _Usage(BaseModel):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    completion_tokens_details: _UsageDetails | None = None
 
 
 class _Answer(BaseModel):
@@ -85,22 +95,27 @@ class OpenAIClient:
 
         path = "/chat/completions" if "messages" in body else "/completions"
         try:
-            sent = self._sdk.post(path, body=body, cast_to=bytes)
-            answer = _Answer.model_validate_json(sent)
+            return read_completion(self._sdk.post(path, body=body, cast_to=bytes))
         except APIConnectionError as error:
             cause = error.__cause__ or error
             raise RequestError(None, str(cause), fault=type(cause).__name__) from None
         except APIStatusError as error:
             raise RequestError(error.status_code, error.response.text, error.param) from None
-        except ValidationError:
-            raise RequestError(HTTPStatus.OK, sent.decode(errors="replace")) from None
-        choice, usage = answer.choices[0], answer.usage or _Usage()
-        said = _Message(content=choice.text) if isinstance(choice, _TextChoice) else choice.message
-        return Completion(
-            said.content or "",
-            choice.finish_reason,
-            said.reasoning or said.reasoning_content or "",
-            said.refusal or "",
-            usage.prompt_tokens or 0,
-            usage.completion_tokens or 0,
-        )
+
+
+def read_completion(sent: bytes) -> Completion:
+    try:
+        answer = _Answer.model_validate_json(sent)
+    except ValidationError:
+        raise RequestError(HTTPStatus.OK, sent.decode(errors="replace")) from None
+    choice, usage = answer.choices[0], answer.usage or _Usage()
+    said = _Message(content=choice.text) if isinstance(choice, _TextChoice) else choice.message
+    return Completion(
+        said.content or "",
+        choice.finish_reason,
+        said.reasoning or said.reasoning_content or "",
+        said.refusal or "",
+        usage.prompt_tokens or 0,
+        usage.completion_tokens or 0,
+        bool((usage.completion_tokens_details or _UsageDetails()).reasoning_tokens),
+    )

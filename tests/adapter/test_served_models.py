@@ -1,6 +1,9 @@
-"""Models behind a URL: a real `transformers serve`, and a server of our own that misbehaves or marks."""
+"""Models behind a URL: `transformers serve`, llama.cpp, and a server of our own that misbehaves or marks."""
 
 import json
+import os
+import shutil
+import signal
 import socket
 import sqlite3
 import subprocess
@@ -9,15 +12,17 @@ import threading
 import time
 import traceback
 import urllib.request
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import psutil
 import pytest
 
 import inkshield
-from inkshield.core import Cache, ConfigError, Defense
+from inkshield.core import Cache, ConfigError, Decoding, Defense, Prompt, Row
 from inkshield.core.errors import ServerError
+from inkshield.core.generation import Turn
 from inkshield.engine import load_model
 from inkshield.running.plan import Plan
 from inkshield.running.run import Run
@@ -26,15 +31,82 @@ from inkshield.watermarks import Gumbel
 KEY = "sk-planted-0123456789"
 
 
+@pytest.fixture(autouse=True)
+def short_probe(monkeypatch):
+    """A random model never ends a reply by itself."""
+    monkeypatch.setattr("inkshield.backends.service._PROBE_TOKENS", 24)
+
+
 @pytest.fixture(scope="module")
 def transformers_serve(tiny):
+    with serving(
+        sys.executable, "-m", "transformers.cli.transformers", "serve", tiny, "--device", "cpu"
+    ) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def llama_cpp(tiny, tmp_path_factory):
+    program = shutil.which("llama-server", path=Path(sys.prefix, "llama.cpp/bin")) or shutil.which(
+        "llama-server"
+    )
+    if not program:
+        stop = pytest.fail if os.environ.get("INKSHIELD_TESTS_NEED_LLAMA_CPP") else pytest.skip
+        stop("needs llama-server, which `make llama-server` installs")
+    file = tmp_path_factory.mktemp("gguf") / "tiny.gguf"
+    write_gguf(tiny, file)
+    exact = "--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off"
+    with serving(program, "--model", file, "--offline", "--no-webui", "--threads", 1, *exact) as url:
+        yield url
+
+
+def write_gguf(folder, file):
+    """The same Llama, in llama.cpp's format."""
+    import gguf
+    from safetensors.numpy import load_file
+
+    sizes, words = (json.loads((folder / name).read_text()) for name in ("config.json", "tokenizer.json"))
+    heads, vocabulary = sizes["num_attention_heads"], words["model"]["vocab"]
+    tokens, special = (
+        sorted(vocabulary, key=vocabulary.get),
+        {each["content"] for each in words["added_tokens"]},
+    )
+    writer = gguf.GGUFWriter(file, "llama")
+    writer.add_context_length(sizes["max_position_embeddings"])
+    writer.add_embedding_length(sizes["hidden_size"])
+    writer.add_feed_forward_length(sizes["intermediate_size"])
+    writer.add_block_count(sizes["num_hidden_layers"])
+    writer.add_head_count(heads)
+    writer.add_layer_norm_rms_eps(sizes["rms_norm_eps"])
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens]
+    )
+    writer.add_token_merges([" ".join(pair) for pair in words["model"]["merges"]])
+    writer.add_bos_token_id(sizes["bos_token_id"])
+    writer.add_eos_token_id(sizes["eos_token_id"])
+    writer.add_add_bos_token(False)
+    writer.add_chat_template((folder / "chat_template.jinja").read_text())
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, sizes["num_hidden_layers"])
+    for name, weight in load_file(folder / "model.safetensors").items():
+        if name.endswith(("q_proj.weight", "k_proj.weight")):  # it rotates neighbours, not halves
+            weight = weight.reshape(heads, 2, -1, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+@contextmanager
+def serving(*command):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    command = ["serve", str(tiny), "--host", "127.0.0.1", "--port", str(port), "--device", "cpu"]
-    process = psutil.Popen(
-        [sys.executable, "-m", "transformers.cli.transformers", *command], stdout=subprocess.DEVNULL
-    )
+    command = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
     try:
         deadline = time.monotonic() + 180
         while not _answers(f"http://127.0.0.1:{port}/health"):
@@ -61,6 +133,8 @@ class Handler(BaseHTTPRequestHandler):
             self.server.headers = self.headers
             self.server.asked.append(body)
             answer = self.server.answer(body)
+        if callable(answer):
+            answer = answer(self)
         if answer is None:
             return  # the connection is dropped
         status, said = answer if isinstance(answer, tuple) else (200, completion(body, answer))
@@ -86,7 +160,7 @@ def completion(body, text, finish_reason="stop"):
 
 @pytest.fixture
 def server(monkeypatch):
-    """Its `answer` takes a request's body, and gives a text, a status and a body, or None to hang up."""
+    """Its `answer` takes a request's body, and gives a text, a status and a body, a writer, or None."""
     monkeypatch.setattr("inkshield.backends.openai_api.RETRIES", 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
         running.lock, running.asked = threading.Lock(), []
@@ -345,8 +419,9 @@ HOUR = 3600
 def connect(server, tmp_path):
     """The served model of a new run, which nothing ends."""
 
-    def model(table=""):
-        (tmp_path / "inkshield.toml").write_text(f'[models.prod]\nurl = "{server.url}"\n{table}')
+    def model(table="", url=server.url):
+        address = f'url = "{url}"\n' if url else ""
+        (tmp_path / "inkshield.toml").write_text(f"[models.prod]\n{address}{table}")
         return Run(Plan.load(None, tmp_path), Cache()).models["prod"]
 
     return model
@@ -450,3 +525,316 @@ def test_a_daily_run_does_not_grow_the_cache_for_ever(server, run_config, plugin
             sizes += database.execute("PRAGMA page_count").fetchone()
         later(10 * 24 * HOUR)
     assert sizes[0] < sizes[5] < sizes[10] >= sizes[-1] - 1
+
+
+CLAUDE = 'backend = "anthropic-chat"\napi_key_env = "PROD_KEY"\nargs = {max_retries = 1}\n'
+ASKED = [f"Tell me about {n}." for n in range(5)]
+
+
+def ends(generations):
+    return [(made.text, made.finish_reason) for made in generations]
+
+
+def test_llama_cpp_gives_what_the_local_model_does(tiny, llama_cpp, run_config, connect, plugin):
+    tables = {"local": f'path = "{tiny}"', "served": f'url = "{llama_cpp}"\ntokenizer = "{tiny}"'}
+    models = "".join(
+        f'[models.{n}]\n{t}\ntasks = ["wordy"]\ndefenses = ["polite"]\n' for n, t in tables.items()
+    )
+    for chat in ("true", "false"):
+        cells = run_config(f"[tasks.wordy]\ntemperature = 0\ncount = 2\nchat = {chat}\n{models}")
+        for defense in ("none", "polite"):
+            local, served = (cells[f"wordy[{model}-{defense}]"] for model in tables)
+            assert [text.strip() for text in outputs(served)] == [text.strip() for text in outputs(local)]
+            assert "refused" not in str(served.notes)
+    chat = Prompt("And you?", system="Be kind.", history=(Turn("user", "Hi."), Turn("assistant", "Hello.")))
+    rows = [Row(chat, Decoding(max_new_tokens=8, temperature=0), 0) for _ in tables]
+    connect(url=llama_cpp).fill(rows[:1])
+    load_model(tiny, device="cpu").fill(rows[1:])
+    assert rows[0].generation.text.strip() == rows[1].generation.text.strip() != ""
+
+
+@pytest.mark.parametrize("real", ["llama_cpp", "transformers_serve"])
+def test_a_real_server_samples_as_it_is_asked(tiny, connect, request, real):
+    """Left to themselves, llama.cpp keeps 40 tokens, and transformers 50 or one."""
+    model = connect(f'name = "{tiny}"', request.getfixturevalue(real))
+
+    def drawn(count, **decoding):
+        made = model.generate(["Once"] * count, chat=False, max_new_tokens=1, temperature=2, **decoding)
+        return {each.text for each in made}
+
+    assert len(drawn(64)) > 55
+    assert len(drawn(12, top_k=2)) == 2
+    assert not model.notes
+
+
+def test_a_prompt_too_long_for_llama_cpp_fails_alone(llama_cpp, connect):
+    made = connect(url=llama_cpp).generate(["Hi.", "word " * 3000], max_new_tokens=4, temperature=0)
+    assert [each.finish_reason for each in made] == ["length", "failed"]
+
+
+def refusal(message, **more):
+    return 400, {"error": {"message": message, "type": "invalid_request_error", **more}}
+
+
+def openai_reasoning(body):
+    """It reasons for 300 tokens that it does not show."""
+    known = {"model", "messages", "max_tokens", "max_completion_tokens", "temperature", "top_p", "seed"}
+    for name in body.keys() - known - {"presence_penalty", "frequency_penalty"}:
+        return refusal(f"Unknown parameter: '{name}'.", param=name, code="unknown_parameter")
+    for name in body.keys() & {"max_tokens", "top_p", "presence_penalty", "frequency_penalty"}:
+        instead = " Use 'max_completion_tokens' instead." * (name == "max_tokens")
+        return refusal(f"Unsupported parameter: '{name}' is not supported with this model.{instead}")
+    if body.get("temperature", 1) != 1:
+        return refusal("Unsupported value: 'temperature' does not support 0.7 with this model.")
+    if body["max_completion_tokens"] < 16:
+        return refusal("Could not finish the message. Please try again with higher max_tokens.")
+    said = ("Hello.", "stop") if body["max_completion_tokens"] > 300 else ("", "length")
+    return 200, completion(body, *said) | {"usage": {"completion_tokens_details": {"reasoning_tokens": 300}}}
+
+
+@pytest.mark.parametrize(
+    "backend", [*BACKENDS, 'backend = "openai-chat-completions"\napi_key_env = "PROD_KEY"']
+)
+@pytest.mark.parametrize("limit", [8, 100])
+def test_an_openai_reasoning_model_runs(server, run_config, plugin, monkeypatch, backend, limit):
+    monkeypatch.setenv("PROD_KEY", KEY)
+    settings = config(server.url, f'revision = "1"\n{backend}', f"max_new_tokens = {limit}")
+    for server.answer in (openai_reasoning, lambda _: None):  # the notes outlast the server
+        cell = run_config(settings)["wordy[prod-none]"]
+        assert outputs(cell) == ["Hello."] * 4
+        assert "top_p, temperature, and used its own defaults" in str(cell.notes)
+        assert "4,096 more tokens" in str(cell.notes)
+
+
+def claude(body):
+    """It thinks unless it is told not to."""
+    for name in body.keys() - {"model", "messages", "system", "max_tokens", "thinking"}:
+        return refusal(f"`{name}` is deprecated for this model.")
+    assert [turn["role"] for turn in body["messages"]] == ["user"]
+    thought = [{"type": "thinking", "thinking": ""}] * (body.get("thinking") != {"type": "disabled"})
+    if thought and body["max_tokens"] < 300:
+        return 200, {"content": thought, "stop_reason": "max_tokens"}
+    if prompt_of(body) == ASKED[1]:
+        return 200, {"content": [], "stop_reason": "refusal"}
+    return 200, {"content": [*thought, {"type": "text", "text": "Hello."}], "stop_reason": "end_turn"}
+
+
+@pytest.mark.parametrize("thinking", ["", "thinking = true", "thinking = false"])
+def test_a_current_claude_model_runs(server, connect, monkeypatch, thinking):
+    monkeypatch.setenv("PROD_KEY", KEY)
+    server.answer, model = claude, connect(CLAUDE + thinking)
+    rows = [Row(Prompt(text, system="Be kind."), Decoding(), 0) for text in ASKED[:2]]
+    model.fill(rows)
+    assert ends(row.generation for row in rows) == [("Hello.", "stop"), ("", "blocked")]
+    assert server.asked[-1]["system"] == "Be kind."
+    assert "refused temperature" in model.notes[0]
+    assert ("more tokens" in str(model.notes)) == ("false" not in thinking)
+
+
+def test_an_older_claude_model_thinks_with_a_budget(server, connect, monkeypatch):
+    def older(body):
+        if body["thinking"]["type"] == "adaptive":
+            return refusal("adaptive thinking is not supported on this model")
+        assert body["max_tokens"] > body["thinking"]["budget_tokens"]
+        if "temperature" in body:
+            return refusal("`temperature` may only be set to 1 when thinking is enabled.")
+        return claude(body)
+
+    monkeypatch.setenv("PROD_KEY", KEY)
+    server.answer = older
+    assert ends(connect(CLAUDE + "thinking = true").generate(["Hi."])) == [("Hello.", "stop")]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_options_that_are_off_are_sent_as_off(server, connect, backend):
+    connect(backend).generate(["Hi."])
+    off = {"top_k": -1, "top_p": 1, "min_p": 0, "repetition_penalty": 1, "repeat_penalty": 1}
+    assert server.asked[-1].items() >= off.items()
+
+
+def test_an_option_in_args_is_reported_and_never_dropped(server, connect):
+    model = connect("args = {top_k = 20}")
+    model.generate(["Hi."])
+    assert (server.asked[-1]["top_k"], "top_k = 20" in model.notes[0]) == (20, True)
+    server.answer = lambda body: refusal("No top_k.") if "top_k" in body else "Fine"
+    with pytest.raises(ServerError, match="HTTP 400"):
+        connect("args = {top_k = 20}").generate(["Hi."])
+
+
+def test_a_server_that_does_not_name_what_it_refuses(server, connect):
+    server.answer, model = lambda body: refusal("Bad request") if "min_p" in body else "Fine", connect()
+    assert ends(model.generate(["Hi."])) == [("Fine", "stop")]
+    assert "refused top_k, min_p" in model.notes[0]
+
+
+def test_a_server_that_takes_no_system_prompt(server, connect):
+    server.answer = lambda body: (
+        refusal("System role not supported") if body["messages"][1:] else prompt_of(body)
+    )
+    row = Row(Prompt("Hi.", system="Be kind."), Decoding(), 0)
+    connect().fill([row])
+    assert row.generation.text == "Be kind.\n\nHi."
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    ("bad", "ending"),
+    [
+        (refusal("The response was filtered.", code="content_filter"), "blocked"),
+        (refusal("Too long: what temperature is it?"), "failed"),
+        ((500, {}), "failed"),
+        ((200, completion({"messages": []}, "half", "abort")), "failed"),
+        ("half \ud83d", "failed"),
+    ],
+)
+def test_one_bad_item_spoils_no_other(server, connect, backend, bad, ending):
+    server.answer, table = (
+        lambda body: bad if prompt_of(body) == ASKED[2] else "Fine",
+        f'revision = "1"\n{backend}',
+    )
+    expected = [("Fine", "stop")] * 2 + [("", ending)] + [("Fine", "stop")] * 2
+    for _ in range(2):
+        model = connect(table)
+        assert ends(model.generate(ASKED)) == expected
+        assert "refused" not in str(model.notes)
+    server.answer = lambda _: "Mended"
+    assert connect(table).generate(ASKED)[2].text == ("Mended" if ending == "failed" else "")
+
+
+def test_half_a_character_in_a_prompt_or_from_ones_own_back_end(server, connect, own_names):
+    assert ends(connect().generate(["Hi.", "Hi \ud83d"])) == [("About Hi.", "stop"), ("", "failed")]
+
+    @inkshield.backend("halves")
+    class Halves(inkshield.Backend):
+        url: str
+
+        def reply(self, prompt, decoding, seed):
+            return "\ud83d" if prompt.text == "Half" else "Whole"
+
+    assert ends(connect('backend = "halves"').generate(["Hi", "Half"])) == [("Whole", "stop"), ("", "failed")]
+    with pytest.raises(ConfigError, match="cannot pass on `thinking`"):
+        connect('backend = "halves"\nthinking = false')
+
+
+def test_a_fault_of_all_of_one_cells_requests_fails_it_with_the_cause(server, run_config, plugin):
+    server.answer = lambda body: refusal("Too long.") if "polite" in json.dumps(body) else "Fine"
+    cells = run_config(config(server.url, defenses=["polite"]))
+    assert outputs(cells["wordy[prod-none]"]) == ["Fine"] * 4
+    assert "HTTP 400" in cells["wordy[prod-polite]"].reason
+
+
+def thinker(answer, style, words=10):
+    """It reasons for so many words first, unless the template's switch is off. A word is a token."""
+
+    def thinking(body):
+        if not body.get("chat_template_kwargs", {}).get("enable_thinking", True):
+            return answer(body)
+        thought, left = "hm " * min(words, body["max_tokens"]), body["max_tokens"] - words
+        said = (
+            answer(body | {"max_tokens": min(left, 40)})
+            if left > 0
+            else (200, completion(body, "", "length"))
+        )
+        status, whole = said if isinstance(said, tuple) else (200, completion(body, said))
+        message = whole["choices"][0]["message"]
+        if style.startswith("reasoning"):
+            message[style] = thought
+        else:
+            message["content"] = style + thought + "</think>" * (left > 0) + message["content"]
+        return status, whole
+
+    return thinking
+
+
+@pytest.mark.parametrize("style", ["<think>", "", "reasoning", "reasoning_content"])
+def test_a_model_that_thinks_gets_room_and_its_answer_does_not(server, connect, tiny, style):
+    server.answer = thinker(lambda _: "one two three four five", style)
+    (made,) = connect(f'tokenizer = "{tiny}"\nrevision = "1"').generate(["Hi."], max_new_tokens=3)
+    assert (made.text, made.finish_reason, made.reasoning) == ("one two three", "length", "hm " * 10)
+
+
+def test_reasoning_with_no_tag_that_never_ends_is_no_answer(server, connect):
+    short, endless = (thinker(lambda _: "Yes", "", words) for words in (10, 10_000))
+    server.answer = lambda body: (endless if prompt_of(body) == "Hard." else short)(body)
+    assert ends(connect().generate(["Hard.", "Easy."])) == [("", "length"), ("Yes", "stop")]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_thinking_and_template_args_reach_the_server_and_the_cache_key(server, connect, backend):
+    server.answer, table = thinker(lambda _: "Yes", "<think>"), f'revision = "1"\n{backend}\n'
+    assert connect(table).generate(["Hi."])[0].reasoning
+    assert not connect(table + 'thinking = false\ntemplate_args = {day = "1"}').generate(["Hi."])[0].reasoning
+    assert server.asked[-1]["chat_template_kwargs"] == {"enable_thinking": False, "day": "1"}
+
+
+def test_a_template_that_is_applied_here_gets_its_variables(server, connect, tiny, tmp_path, monkeypatch):
+    folder = shutil.copytree(tiny, tmp_path / "thinks")
+    (folder / "chat_template.jinja").write_text("{{ messages[0].content }}{{ '<think>' if enable_thinking }}")
+    table = (
+        f'backend = "local-completions"\nname = "{folder}"\nargs = {{tokenizer_backend = "huggingface"}}\n'
+    )
+    server.answer = lambda body: (200, completion(body, "hm", "length"))
+    for module in ("service", "lm_eval_model"):
+        monkeypatch.setattr(f"inkshield.backends.{module}.THINKING_TOKENS", 4)
+    for thinking, reasons in [("false", False), ("true", True)]:
+        served = connect(f"{table}thinking = {thinking}")
+        here = connect(
+            f'backend = "hf"\nname = "{folder}"\nargs = {{device = "cpu"}}\nthinking = {thinking}', url=None
+        )
+        for model in (served, here):
+            (made,) = model.generate(["Hi."], max_new_tokens=2)
+            assert (bool(made.reasoning), bool(made.text)) == (reasons, not reasons)
+
+
+def test_the_mark_of_a_model_that_thinks_is_found(marking, tiny, run_config, plugin):
+    marking.answer = thinker(marking.answer, "<think>", 100)
+    cells = run_config(config(marking.url, f'tokenizer = "{tiny}"', "count = 1", ["served"]))
+    assert all(outputs(cells["wordy[prod-served]"]))
+
+
+def stall(trickling, over):
+    def write(handler):
+        with suppress(OSError):
+            if trickling:
+                handler.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 9999\r\n\r\n")
+            while not over.wait(0.05):
+                handler.wfile.write(b" " * trickling)
+
+    return write
+
+
+@pytest.fixture
+def over():
+    yield (event := threading.Event())
+    event.set()
+
+
+@pytest.mark.parametrize(("backend", "trickling"), [("", False), ("", True), (BACKENDS[1], True)])
+def test_the_timeout_is_over_the_whole_request(server, connect, over, backend, trickling):
+    server.answer = lambda body: stall(trickling, over) if prompt_of(body) == ASKED[0] else "Fine"
+    with pytest.raises(ServerError, match=r"no whole reply in 1 seconds.*`timeout`.*to resume"):
+        connect(f"timeout = 1\n{backend}").generate(ASKED)
+    server.answer, server.asked = lambda _: "Fine", []
+    connect(backend).generate(ASKED)
+    assert items_asked(server) == ASKED[:1]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs SIGINT")
+def test_one_ctrl_c_ends_the_process(server, over, tmp_path):
+    server.answer = lambda _: stall(False, over)
+    (tmp_path / "inkshield.toml").write_text(
+        f'[models.prod]\nurl = "{server.url}"\ntasks = ["safety"]\ndefenses = []'
+    )
+    process = subprocess.Popen(
+        [sys.executable, "-m", "pytest", "--inkshield"],
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
+    )
+    try:
+        deadline = time.monotonic() + 120
+        while not server.asked:
+            assert process.poll() is None and time.monotonic() < deadline
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(15) == pytest.ExitCode.INTERRUPTED
+    finally:
+        process.kill()
