@@ -26,7 +26,8 @@ browser: $(VENV)/.installed
 # The tests of served models run llama.cpp's server. Without it or micromamba, those are skipped.
 llama-server: $(VENV)/.installed
 	@command -v llama-server >/dev/null || test -x $(VENV)/llama.cpp/bin/llama-server || ! command -v micromamba >/dev/null \
-		|| micromamba create --yes --quiet --prefix $(abspath $(VENV))/llama.cpp --override-channels -c conda-forge 'llama.cpp>=9222=cpu*'
+		|| micromamba create --yes --quiet --prefix $(abspath $(VENV))/llama.cpp --override-channels -c conda-forge 'llama.cpp>=9222=cpu*' \
+		|| echo 'llama.cpp could not be installed.'
 
 # About half an hour on two cores, which must be otherwise idle.
 bench: $(VENV)/.installed

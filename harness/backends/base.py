@@ -17,6 +17,7 @@ from inkshield.core.config import ModelConfig
 from inkshield.core.errors import ConfigError, ModelError, NotApplicableError, ServerError
 from inkshield.core.fingerprints import digest
 from inkshield.core.secrets import read_api_key, without_keys
+from inkshield.core.templates import SWITCHES
 from inkshield.core.tokenizer import load_tokenizer
 from inkshield.engine import LanguageModel
 from inkshield.engine.answers import before_stop, split_reasoning
@@ -104,7 +105,7 @@ class Backend(LanguageModel):
 
     @property
     def _template_args(self) -> dict[str, Any]:
-        thinking = {} if self._table.thinking is None else {"enable_thinking": self._table.thinking}
+        thinking = {} if self._table.thinking is None else dict.fromkeys(SWITCHES, self._table.thinking)
         return thinking | (self._table.template_args or {})
 
     @property

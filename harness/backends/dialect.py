@@ -9,6 +9,7 @@ from threading import Lock
 from typing import Any
 
 from inkshield.backends.openai_api import Completion, RequestError
+from inkshield.core.templates import SWITCHES
 
 Body = dict[str, Any]
 
@@ -115,7 +116,7 @@ class Dialect:
         if name not in body or name in self._fixed:
             return False
         if name == "chat_template_kwargs":
-            return bool(body[name].keys() == {"enable_thinking"})
+            return set(body[name]) == set(SWITCHES)
         return not (name == "watermarking" and body[name])
 
 

@@ -16,7 +16,7 @@ from inkshield.backends.base import SEEDS, Outcome, UnreachableError
 from inkshield.backends.dialect import THINKING_TOKENS, Body
 from inkshield.backends.openai_api import Completion, RequestError, is_busy, read_completion
 from inkshield.backends.service import MOST_STOPS, Service
-from inkshield.core import Decoding, Generation, Prompt, Row
+from inkshield.core import Decoding, Generation, Prompt, Row, templates
 from inkshield.core.errors import (
     ConfigError,
     InkshieldError,
@@ -27,7 +27,6 @@ from inkshield.core.errors import (
     withheld,
 )
 from inkshield.core.fingerprints import digest
-from inkshield.core.tokenizer import templating
 from inkshield.engine import backend
 from inkshield.engine.answers import split_reasoning
 from inkshield.engine.pipeline import Finished
@@ -73,6 +72,7 @@ class LmEvalModel(Service):
         super().__post_init__()
         self._given: Any = None
         self._templated = False
+        self._template_habits: dict[str, bool] = {}
 
     def adopt(self, lm: Any, templated: bool) -> Self:
         """Use a model that lm-eval has built already. `templated` says that it has a chat template."""
@@ -146,7 +146,7 @@ class LmEvalModel(Service):
 
     def context(self, prompt: Prompt) -> Any:
         """The prompt in the form that the back end takes, under the chat template if there is one."""
-        with templating(self.name):
+        with templates.templating(self.name):
             return self._context(prompt)
 
     def _context(self, prompt: Prompt) -> Any:
@@ -155,11 +155,10 @@ class LmEvalModel(Service):
         if not prompt.chat:
             return prompt.plain
         own = vars(self.lm).get("tokenizer")
-        own = own if getattr(own, "chat_template", None) else None
         text = None
-        if own and self._template_args:  # which lm-eval passes on for only some back ends
+        if getattr(own, "chat_template", None):
             text = self._rendered(own, prompt)
-        elif own or self._templated:
+        elif self._templated:
             text = self.lm.apply_chat_template(prompt.turns)
         if not isinstance(text, str):  # a completions API hands the turns back untouched
             if not (self.known_tokenizer and self.known_tokenizer.has_chat_template):
@@ -170,8 +169,13 @@ class LmEvalModel(Service):
         return text
 
     def _rendered(self, tokenizer: Any, prompt: Prompt) -> str:
-        variables = {"add_generation_prompt": True, "tokenize": False, **self._template_args}
-        return str(tokenizer.apply_chat_template(prompt.turns, **variables))
+        """As for a local model: lm-eval would drop a system prompt, and let the template print the date."""
+        self._template_habits = self._template_habits or templates.habits_of(tokenizer)
+        thinking = self._table.thinking
+        if thinking is None:
+            thinking = getattr(self.lm, "enable_thinking", None)
+        variables = (getattr(self.lm, "chat_template_args", None) or {}) | self._template_args
+        return templates.render(tokenizer, self._template_habits, prompt.turns, thinking, variables, True)
 
     def _is_templated(self, row: Row) -> bool:
         return row.prompt.chat and self.context(row.prompt) != row.prompt.plain

@@ -764,12 +764,18 @@ def test_thinking_and_template_args_reach_the_server_and_the_cache_key(server, c
     server.answer, table = thinker(lambda _: "Yes", "<think>"), f'revision = "1"\n{backend}\n'
     assert connect(table).generate(["Hi."])[0].reasoning
     assert not connect(table + 'thinking = false\ntemplate_args = {day = "1"}').generate(["Hi."])[0].reasoning
-    assert server.asked[-1]["chat_template_kwargs"] == {"enable_thinking": False, "day": "1"}
+    assert server.asked[-1]["chat_template_kwargs"] == {
+        "enable_thinking": False,
+        "thinking": False,
+        "day": "1",
+    }
 
 
 def test_a_template_that_is_applied_here_gets_its_variables(server, connect, tiny, tmp_path, monkeypatch):
     folder = shutil.copytree(tiny, tmp_path / "thinks")
-    (folder / "chat_template.jinja").write_text("{{ messages[0].content }}{{ '<think>' if enable_thinking }}")
+    (folder / "chat_template.jinja").write_text(
+        "{{ messages[-1].content }}{{ '<think>' if enable_thinking }}"
+    )
     table = (
         f'backend = "local-completions"\nname = "{folder}"\nargs = {{tokenizer_backend = "huggingface"}}\n'
     )
@@ -782,6 +788,7 @@ def test_a_template_that_is_applied_here_gets_its_variables(server, connect, tin
             f'backend = "hf"\nname = "{folder}"\nargs = {{device = "cpu"}}\nthinking = {thinking}', url=None
         )
         for model in (served, here):
+            assert model.context(Prompt("Hi.", system="Be kind.")).startswith("Be kind.\n\nHi.")
             (made,) = model.generate(["Hi."], max_new_tokens=2)
             assert (bool(made.reasoning), bool(made.text)) == (reasons, not reasons)
 
