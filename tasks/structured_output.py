@@ -25,6 +25,7 @@ class StructuredOutput(Task):
         Column("schema", ("json_schema",), required=False),
     )
     profiles = {"quick": _BUNDLED | {"limit": 24}, "full": _BUNDLED}  # noqa: RUF012
+    with_own_data = {"max_new_tokens": 1024}  # noqa: RUF012
     automatic = False
 
     format: parsing.Format | None = None

@@ -112,6 +112,16 @@ def test_an_items_own_schema_beats_the_tasks(run, tmp_path):
     assert run(rows, "schema = 'age.json'").items[0].fingerprint != result.items[0].fingerprint
 
 
+def test_a_log_of_chats_is_scored_by_its_last_replies(run):
+    def chat(*texts):
+        return {
+            "messages": [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(texts)]
+        }
+
+    result = run([chat("a", "No.", "Again", "{}"), chat("b", "{}", "Again", "No.")], "format = 'json'")
+    assert [item.scores["valid_rate"] for item in result.items] == [1, 0]
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [
