@@ -819,6 +819,7 @@ def over():
 @pytest.mark.parametrize(("backend", "trickling"), [("", False), ("", True), (BACKENDS[1], True)])
 def test_the_timeout_is_over_the_whole_request(server, connect, over, backend, trickling):
     server.answer = lambda body: stall(trickling, over) if prompt_of(body) == ASKED[0] else "Fine"
+    connect(backend).generate(["Hi."])  # a client's first request is slow
     with pytest.raises(ServerError, match=r"no whole reply in 1 seconds.*`timeout`.*to resume"):
         connect(f"timeout = 1\n{backend}").generate(ASKED)
     server.answer, server.asked = lambda _: "Fine", []
@@ -845,3 +846,10 @@ def test_one_ctrl_c_ends_the_process(server, over, tmp_path):
         assert process.wait(15) == pytest.ExitCode.INTERRUPTED
     finally:
         process.kill()
+
+
+def test_an_item_that_failed_is_unscored_in_a_cell_that_passes(server, run_config, plugin):
+    server.answer = lambda body: refusal("Too long.") if prompt_of(body) == ASKED[1] else "Fine"
+    cell = run_config(config(server.url))["wordy[prod-none]"]
+    assert outputs(cell) == ["Fine", "", "Fine", "Fine"]
+    assert (cell.metrics["letters"].value, cell.metrics["letters"].n) == (4, 3)
