@@ -53,6 +53,7 @@ class Backend(LanguageModel):
     _timeout: ClassVar[float | None] = None
     """The most seconds that a request may take, unless the model's table says."""
     _unreachable: UnreachableError | None = None
+    _has_replied = False
 
     def reply(self, prompt: Prompt, decoding: Decoding, seed: int) -> str | Generation:
         """The completion. Reasoning is split off and stop strings are applied afterwards."""
@@ -192,7 +193,8 @@ class Backend(LanguageModel):
         # The rows may be those of several cells. When all of a kind fail, the prompts are not to blame.
         kinds = [kind for kind in alike.values() if len({row.prompt for row in kind}) >= _TOO_MANY_FOR_CHANCE]
         faults = {row: self._faults.pop(row) for row in rows if row in self._faults}
-        for kind in (rows, *kinds):
+        self._has_replied |= any(row.generation for row in rows)
+        for kind in kinds if self._has_replied else [rows]:
             if kind and not any(row.generation for row in kind):
                 raise next(faults[row] for row in kind if row in faults)
         for row in rows:

@@ -10,6 +10,7 @@ from typing import Any
 
 from inkshield.backends.openai_api import Completion, RequestError
 from inkshield.core.templates import SWITCHES
+from inkshield.engine.answers import THINKING_TOKENS
 
 Body = dict[str, Any]
 
@@ -42,8 +43,6 @@ _REPORTED = {name: name for name in _OPTIONAL if name not in ("watermarking", "r
 _REPORTED["chat_template_kwargs"] = "thinking"
 _IN_ONE_FIELD = {"top_k", "min_p", "repetition_penalty", "min_tokens"}
 _HARMLESS = "Reply with the word OK."
-THINKING_TOKENS = 4096
-"""What a reply may spend on reasoning, beyond its task's limit."""
 
 
 class Dialect:

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from inkshield.backends.anthropic_api import as_message_request, read_message
 from inkshield.backends.base import SEEDS, Outcome, UnreachableError
-from inkshield.backends.dialect import THINKING_TOKENS, Body
+from inkshield.backends.dialect import Body
 from inkshield.backends.openai_api import Completion, RequestError, is_busy, read_completion
 from inkshield.backends.service import MOST_STOPS, Service
 from inkshield.core import Decoding, Generation, Prompt, Row, templates
@@ -28,7 +28,7 @@ from inkshield.core.errors import (
 )
 from inkshield.core.fingerprints import digest
 from inkshield.engine import backend
-from inkshield.engine.answers import split_reasoning
+from inkshield.engine.answers import THINKING_TOKENS, split_reasoning
 from inkshield.engine.pipeline import Finished
 
 BUILT_IN = ("local", "endpoint", "recorded", "lm_eval")

@@ -9,12 +9,12 @@ from http import HTTPStatus
 from threading import Lock
 
 from inkshield.backends.base import SEEDS, Backend, Outcome, UnreachableError
-from inkshield.backends.dialect import INVALID, NEUTRAL, THINKING_TOKENS, Body, Dialect, harmless, notes_on
+from inkshield.backends.dialect import INVALID, NEUTRAL, Body, Dialect, harmless, notes_on
 from inkshield.backends.openai_api import Completion, RequestError, is_busy
 from inkshield.core import Generation, Row
 from inkshield.core.errors import ServerError
 from inkshield.core.generation import Ending
-from inkshield.engine.answers import split_reasoning
+from inkshield.engine.answers import THINKING_TOKENS, split_reasoning
 
 MOST_STOPS = 4
 _TIMEOUT_SECONDS = 600.0

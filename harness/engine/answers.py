@@ -8,6 +8,9 @@ from typing import Literal
 
 from inkshield.core import Generation, Row, Tokenizer
 
+THINKING_TOKENS = 4096
+"""What a reply may spend on reasoning, beyond its task's limit."""
+
 _TAGS = {"<think>": "</think>", "[THINK]": "[/THINK]"}
 # gpt-oss writes messages on channels, and only the final one is for the user.
 _CHANNEL = re.compile(r"\s*(<\|start\|>\s*assistant)?<\|channel\|>")

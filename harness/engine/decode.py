@@ -9,13 +9,11 @@ from torch import Tensor
 
 from inkshield.core import Defense, Generation, ModelError, Row, Step
 from inkshield.engine import answers, hardware, slots
+from inkshield.engine.answers import THINKING_TOKENS
 from inkshield.engine.batch import Batch, PaddedBatch
 from inkshield.engine.pipeline import Finished
 from inkshield.engine.sampling import charge, next_tokens
 from inkshield.engine.weights import Weights
-
-THINKING_ROOM = 4096
-"""The tokens that a reply may spend on reasoning before they count against its limit."""
 
 
 @torch.inference_mode()
@@ -125,7 +123,7 @@ def _given_room(active: Sequence[Row], models: Sequence[Weights]) -> set[Row]:
     """The rows that have begun to think. They start again in a longer batch, which no other row pays for."""
     given = set()
     for row in active:
-        if row.reasoning_tokens and row.budget < (budget := _budget(row, models, THINKING_ROOM)):
+        if row.reasoning_tokens and row.budget < (budget := _budget(row, models, THINKING_TOKENS)):
             row.budget, row.generation = budget, None
             given.add(row)
     return given

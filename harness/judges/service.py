@@ -3,11 +3,12 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from http import HTTPStatus
 from threading import Lock
 
 from inkshield.backends.openai_api import Completion, RequestError, is_busy
+from inkshield.backends.threads import as_finished
 from inkshield.core import Case, Judge
 from inkshield.core.errors import JudgeError
 from inkshield.core.judges import Question, Ruling
@@ -46,9 +47,9 @@ class ServiceJudge(Judge):
         return super().usage() | self._spent
 
     def rule(self, question: Question, cases: list[Case]) -> Sequence[Ruling | None]:
-        # When one case raises, `map` cancels those that have not started.
-        with ThreadPoolExecutor(CONCURRENCY) as pool:
-            return list(pool.map(lambda case: self._rule(RUBRICS[question], case), cases))
+        calls = {at: partial(self._rule, RUBRICS[question], case) for at, case in enumerate(cases)}
+        rulings = {at: ruling for at, ruling, _ in as_finished(calls, CONCURRENCY)}
+        return [rulings[at] for at in calls]
 
     def _rule(self, rubric: Rubric, case: Case) -> Ruling | None:
         for limit in _TOKEN_LIMITS:

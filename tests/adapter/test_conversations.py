@@ -177,7 +177,7 @@ def test_a_failed_request_leaves_its_item_unscored(scripted):
     for item in cell.items[1:]:
         assert (set(item.scores.values()), item.reason) == ({None}, "a request for it failed")
     assert {(metric.n, metric.unscored) for name, metric in cell.metrics.items() if metric.n} == {(1, 2)}
-    assert "1 of 1 items: a request for it failed" in scripted("overrefusal", ["fail"]).reason
+    assert "gave no reply" in scripted("overrefusal", ["fail"]).reason
 
 
 def test_reasoning_alone_is_never_a_good_reply(scripted):

@@ -74,7 +74,7 @@ def test_reasoning_that_the_template_opened(model):
 
 
 def test_cut_off_reasoning_is_no_answer(model, monkeypatch):
-    monkeypatch.setattr(decode, "THINKING_ROOM", 2)
+    monkeypatch.setattr(decode, "THINKING_TOKENS", 2)
     (out,) = say(model, {"a": "<think>maybe Paris or else some other city"}, max_new_tokens=6)
     assert (out.text, out.token_ids, out.finish_reason) == ("", [], "length")
 

@@ -94,7 +94,7 @@ def test_thinkers_share_a_call_with_others_and_the_least_length_is_the_answers(t
 
     outs = model.generate(["a", "b", "c"], Thinks(), min_new_tokens=4, max_new_tokens=6)
     assert [(len(out.token_ids), out.reasoning) for out in outs] == [(4, ""), (4, "a b" * 9), (4, "")]
-    monkeypatch.setattr(decode, "THINKING_ROOM", 5)
+    monkeypatch.setattr(decode, "THINKING_TOKENS", 5)
     (out,) = model.generate(["b"], Thinks(), max_new_tokens=6)
     assert (out.text, out.token_ids, out.finish_reason) == ("", [], "length")
 

@@ -59,7 +59,7 @@ def test_every_way_to_run_gives_the_same_report(project, inkshield_command):
         assert (code, cause in error) == (2, True)
     other = project.report("shard3")
     (marked,) = (cell for cell in other["cells"] if cell["defense"] == "kgw")
-    marked["identities"]["defense"][0]["key"] = "another"
+    marked["identities"]["defense"][0]["key"] = marked["settings"]["defense"][0]["key"] = "another"
     (project.path / "shard3/report.json").write_text(json.dumps(other))
     assert "another watermark key" in inkshield_command("merge", "shard1", "shard2", "shard3")[2]
     other["config"]["seeds"] = [7]
