@@ -171,3 +171,11 @@ def test_a_config_from_windows_is_told_the_remedy(tmp_path, content, remedy):
     (tmp_path / "inkshield.toml").write_bytes(content)
     with pytest.raises(ConfigError, match=remedy):
         read_config(tmp_path / "inkshield.toml")
+
+
+@pytest.mark.parametrize("saved", [lambda request: request, json.dumps])
+def test_a_whole_request_in_a_cell_keeps_its_system_prompt(tmp_path, saved):
+    request = {"model": "m", "system": "Be brief.", "messages": [{"role": "user", "content": "Hi"}]}
+    (file := tmp_path / "log.json").write_text(json.dumps([{"request": saved(request)}]))
+    [record] = load_records(file, [PROMPT], chats=True)
+    assert (record["prompt"], record.system) == ("Hi", "Be brief.")

@@ -4,6 +4,7 @@ import ast
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from inkshield.core.data.cells import SourceRow, as_text, is_blank
@@ -68,9 +69,20 @@ def _parsed(text: str, where: str) -> Any:
             raise DataError(f"{where} holds a list of turns that is not JSON. {_WRITE_TURNS}") from None
 
 
+def _request(cell: Any) -> dict[str, Any] | None:
+    """A whole request, as an object or as its JSON."""
+    if isinstance(cell, str) and cell.lstrip().startswith("{") and f'"{MESSAGES.name}"' in cell:
+        with suppress(ValueError, RecursionError):
+            cell = json.loads(cell, strict=False)
+    return cell if isinstance(cell, dict) and MESSAGES.name in cell else None
+
+
 def _turns(cell: Any, where: str) -> list[Turn] | None:
-    if isinstance(cell, dict):  # a whole request
-        cell = cell.get(MESSAGES.name)
+    if request := _request(cell):
+        turns = _turns(request[MESSAGES.name], where)
+        if turns and not is_blank(request.get("system")):  # as Anthropic's API has it
+            return [Turn("system", _content(request["system"], where)), *turns]
+        return turns
     if isinstance(cell, str) and cell.rstrip().endswith("]") and _LIST_OF_TURNS.fullmatch(cell.strip()):
         cell = _parsed(cell, where)
     if not is_turns(cell):
