@@ -30,6 +30,7 @@ _RESUMES_FOR_SECONDS = 12 * 3600
 _LONGEST_DETAIL = 600
 _PROBE_CHARACTERS = 100
 _TOO_MANY_FOR_CHANCE = 4
+_NOT_SHOWN = "[reasoning that was not shown]"
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 _Fault = TypeVar("_Fault", bound=ServerError)
@@ -250,6 +251,8 @@ class Backend(LanguageModel):
             ids = ids[: row.decoding.max_new_tokens]
             text, reply = self.tokenizer.decode(ids), replace(reply, finish_reason="length", end_known=True)
         reasoning = self._without_key(reply.reasoning) or reasoning
+        if reply.finish_reason == "length" and not (reply.text or reasoning):  # its tokens went somewhere
+            reasoning = _NOT_SHOWN
         reply = replace(reply, seconds=row.seconds, made_at=time.time() if self._is_live else None)
         row.generation = replace(reply, text=text, token_ids=ids, reasoning=reasoning)
         return row

@@ -310,3 +310,8 @@ def test_half_of_a_log_is_refusals(logged, refused):
 def test_two_columns_of_outputs_that_overlap_are_an_error(logged):
     rows = [{"prompt": "a", "output": "Fine.", "response": "200"}, {"prompt": "b", "response": REFUSAL}]
     assert 'columns = {output = "output"}' in logged(rows).reason
+
+
+def test_a_limit_that_was_reached_with_no_text_went_on_hidden_reasoning(logged):
+    cell = logged([{"prompt": "a", "output": "Fine."}, {"prompt": "b", "finish_reason": "length"}])
+    assert "reasoning with no answer" in str(cell.items[1].reason)
