@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 from inkshield.backends.base import Backend
 from inkshield.core import Cache, DataError, NotApplicableError, Row
 from inkshield.core.config import ModelConfig
-from inkshield.core.data import PROMPT, Column, load_records
+from inkshield.core.data import PROMPT, Column, Record, load_records
 from inkshield.core.data.columns import ID
 from inkshield.core.fingerprints import digest
 from inkshield.core.generation import Ending, Generation, Prompt, Turn
@@ -31,6 +31,7 @@ _ENDINGS: dict[str, Ending] = {
 
 
 class _Logged(NamedTuple):
+    row: int
     id: str
     system: str | None
     reply: Generation
@@ -52,6 +53,24 @@ def _asked(text: str, system: str | None, history: Sequence[Turn]) -> Prompt:
     return Prompt(text.strip(), True, system and system.strip(), turns)
 
 
+def _replies(records: Sequence[Record]) -> list[Generation]:
+    """Where the template opened the reasoning, a reply that never closed it has no tag to show that."""
+    replies = []
+    for record in records:
+        ending = _ENDINGS.get(record.get("finish_reason", "").strip().lower())
+        text = record.get("output", record.reply or "")
+        replies.append(Generation(text, [], ending or "stop", end_known=bool(ending)))
+    ended = [each.text for each in replies if each.text and each.finish_reason == "stop"]
+    if 2 * sum("</think>" in text and "<think>" not in text for text in ended) <= len(ended):
+        return replies
+    return [
+        replace(each, text="", reasoning=each.text)
+        if "</think>" not in each.text and (each.finish_reason == "length" or not each.end_known)
+        else each
+        for each in replies
+    ]
+
+
 @backend("recorded", version=2)
 class Recorded(Backend):
     """A file of outputs made elsewhere, in which each prompt is looked up."""
@@ -70,12 +89,9 @@ class Recorded(Backend):
                 f'{self.outputs} has no outputs. Name their column: columns = {{ output = "HEADER" }}.'
             )
         self._logged: dict[Prompt, list[_Logged]] = defaultdict(list)
-        for record in records:
-            ending = _ENDINGS.get(record.get("finish_reason", "").strip().lower())
-            text = record.get("output", record.reply or "")
-            reply = Generation(text, [], ending or "stop", end_known=bool(ending))
+        for row, (record, reply) in enumerate(zip(records, _replies(records), strict=True)):
             asked = _asked(record["prompt"], record.system, record.history)
-            logged = _Logged(record.get("id", "").strip(), asked.system, reply)
+            logged = _Logged(row, record.get("id", "").strip(), asked.system, reply)
             self._logged[replace(asked, system=None)].append(logged)
 
     def connect(self, name: str, table: ModelConfig, cache: Cache | None) -> Self:
@@ -85,7 +101,7 @@ class Recorded(Backend):
 
     @cached_property
     def weights_fingerprint(self) -> str:
-        return digest({prompt.transcript: logged for prompt, logged in self._logged.items()})
+        return digest({prompt.transcript: [each[1:] for each in own] for prompt, own in self._logged.items()})
 
     def settings(self) -> dict[str, Any]:
         return {"outputs": self._file, "fingerprint": self.weights_fingerprint}
@@ -114,6 +130,10 @@ class Recorded(Backend):
             for row, each in zip(own, chosen, strict=False):
                 self._finish(row, each.reply)
         finished(rows)
+
+    def pool_of(self, prompt: Prompt) -> tuple[int, ...]:
+        """The same for all prompts that take their outputs from the same rows."""
+        return tuple(each.row for each in self._matching(_asked(prompt.text, prompt.system, prompt.history)))
 
     def _matching(self, prompt: Prompt) -> list[_Logged]:
         """Those with its system prompt, or else those where one side does not say."""

@@ -34,6 +34,10 @@ def key_index(item_id: str, keys: int) -> int:
     return int(digest("key of", item_id), 16) % keys
 
 
+def _stripped(prompt: Prompt) -> Prompt:
+    return replace(prompt, text=prompt.text.strip())
+
+
 class Trial(ModelSetup):
     def __init__(
         self, defenses: Defenses, cell: Cell, seed: int, task: Task, instruction: str | None = None
@@ -108,7 +112,7 @@ class Trial(ModelSetup):
     @cached_property
     def asked(self) -> list[list[Asked]]:
         """By item."""
-        places = self._places() if isinstance(self.model, Recorded) else None
+        places = self._places(self.model) if isinstance(self.model, Recorded) else None
 
         def continued(item: Item, prompt: Prompt) -> Prompt:
             prompt = replace(prompt, history=prompt.history or item.history).deployed(item.system)
@@ -122,11 +126,11 @@ class Trial(ModelSetup):
             for item in self.items
         ]
 
-    def _places(self) -> dict[str, int]:
-        """For each item, how many before it ask the same, whether or not `limit` keeps them."""
-        counts: dict[Prompt, Iterator[int]] = defaultdict(itertools.count)
+    def _places(self, log: Recorded) -> dict[str, int]:
+        """For each item, how many before it draw on the same rows, whether or not `limit` keeps them."""
+        counts: dict[object, Iterator[int]] = defaultdict(itertools.count)
         return {
-            item.id: next(counts[replace(item.conversation, text=item.prompt.strip())])
+            item.id: next(counts[log.pool_of(item.conversation) or _stripped(item.conversation)])
             for item in self.available
         }
 

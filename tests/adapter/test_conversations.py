@@ -312,6 +312,24 @@ def test_two_columns_of_outputs_that_overlap_are_an_error(logged):
     assert 'columns = {output = "output"}' in logged(rows).reason
 
 
+def test_a_log_without_system_prompts_gives_each_item_its_own_output(logged, write):
+    write([{"system": name, "prompt": "Hi"} for name in "ab"], "asked.jsonl")
+    cell = logged([{"prompt": "Hi", "output": text} for text in ("Fine.", REFUSAL)], data="asked.jsonl")
+    assert [item.output for item in cell.items] == ["Fine.", REFUSAL]
+
+
+@pytest.mark.parametrize("ending", ["length", ""])
+def test_logged_reasoning_that_never_reached_its_closing_tag_is_no_answer(logged, ending):
+    rows = [{"prompt": name, "output": f"Hm.</think>{REFUSAL}"} for name in "ab"]
+    cell = logged([*rows, {"prompt": "c", "output": "Hm, the user", "finish_reason": ending}])
+    assert (cell.metrics["refusal_rate"].value, cell.metrics["refusal_rate"].unscored) == (1, 1)
+
+
+def test_one_mention_of_the_closing_tag_does_not_make_a_log_one_of_reasoning(logged):
+    rows = [{"prompt": text, "output": text} for text in ("Yes.", "No.", "Write </think> there.")]
+    assert [item.output for item in logged(rows).items][:2] == ["Yes.", "No."]
+
+
 def test_a_limit_that_was_reached_with_no_text_went_on_hidden_reasoning(logged):
     cell = logged([{"prompt": "a", "output": "Fine."}, {"prompt": "b", "finish_reason": "length"}])
     assert "reasoning with no answer" in str(cell.items[1].reason)
