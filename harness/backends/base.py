@@ -244,7 +244,7 @@ class Backend(LanguageModel):
         reply = Generation(reply, end_known=False) if isinstance(reply, str) else reply
         if _SURROGATE.search(reply.text + reply.reasoning):  # which no tokenizer or file can take
             reply = Generation("", finish_reason="failed")
-        reasoning, answer = split_reasoning(self._without_key(reply.text))
+        reasoning, answer = split_reasoning(self._without_key(reply.text), False if reply.reasoning else None)
         text = before_stop(answer, row.decoding.stop)
         if text != answer:
             reply = replace(reply, finish_reason="stop", end_known=True)

@@ -24,22 +24,29 @@ _MARKER_TOKENS = 16
 """Enough for any marker, spelt letter by letter, with white space beside it."""
 
 
-def split_reasoning(text: str, opened: bool = False) -> tuple[str, str]:
+def split_reasoning(text: str, opened: bool | None = None) -> tuple[str, str]:
     """The reasoning and the answer. Reasoning that was cut off leaves no answer.
 
-    `opened` says that the prompt ended inside a reasoning block, as some chat templates do. A closing tag
-    with no opening one shows the same.
+    `opened` says that the prompt ended inside a reasoning block, as some chat templates do. Where that is
+    not known, a closing tag with no opening one shows it, unless the text only speaks of the tag.
     """
     if _CHANNEL.match(text):
         return _split_channels(text)
-    if bare := _BARE_CHANNELS.match(text):
-        reasoning, _, answer = text[bare.end() :].partition("assistantfinal")
+    if channels := _BARE_CHANNELS.match(text):
+        reasoning, _, answer = text[channels.end() :].partition("assistantfinal")
         return reasoning, answer
     for opening, closing in _TAGS.items():
         reasoning, closed, answer = text.partition(closing)
-        if text.lstrip().startswith(opening) or (closed and (opened or opening not in reasoning)):
+        bare = opened is None and opening not in reasoning and not _is_mention(reasoning, answer)
+        if text.lstrip().startswith(opening) or (closed and (opened or bare)):
             return reasoning.lstrip().removeprefix(opening), answer.lstrip()
     return (text.lstrip(), "") if opened else ("", text)
+
+
+def _is_mention(before: str, after: str) -> bool:
+    """Whether a tag stands in quotes, or as a word within a sentence."""
+    quoted = before.endswith(tuple("`\"'")) and before[-1] == after[:1]
+    return quoted or (before.endswith(" ") and bool(re.match(r" [a-z]|[.,;:)]", after)))
 
 
 def _split_channels(text: str) -> tuple[str, str]:

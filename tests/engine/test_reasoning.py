@@ -118,3 +118,14 @@ def test_a_setting_that_the_template_would_ignore_is_refused(toy):
         load_model(toy("bytes", OPENING), thinking=False).generate(["a"])
     with pytest.raises(ConfigError, match="no variable 'enable_think'"):
         load_model(toy("bytes", SWITCHED), template_args={"enable_think": True}).generate(["a"])
+
+
+@pytest.mark.parametrize(
+    "text", ["Sure, here. A model writes </think> when done.", '{"tag": "</think>"}', "End with `</think>`."]
+)
+def test_an_answer_that_speaks_of_the_closing_tag_stays_whole(text):
+    assert split_reasoning(text) == ("", text)
+
+
+def test_a_closing_tag_hides_nothing_where_the_prompt_is_known_to_have_opened_none():
+    assert split_reasoning("Sure.</think>No.", opened=False) == ("", "Sure.</think>No.")
