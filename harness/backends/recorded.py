@@ -19,7 +19,11 @@ from inkshield.engine.pipeline import Finished
 
 # Not required, since a blank cell is a model that said nothing.
 _OUTPUT = Column(
-    "output", ("completion", "response", "reply", "generated", "generation"), required=False, scattered=True
+    "output",
+    ("completion", "response", "reply", "generated", "generation"),
+    required=False,
+    scattered=True,
+    keeps_blank=True,
 )
 _ENDING = Column("finish_reason", ("stop_reason",), required=False, scattered=True)
 _ENDINGS: dict[str, Ending] = {
@@ -53,13 +57,18 @@ def _asked(text: str, system: str | None, history: Sequence[Turn]) -> Prompt:
     return Prompt(text.strip(), True, system and system.strip(), turns)
 
 
+def _reply(record: Record) -> Generation:
+    ending = _ENDINGS.get(record.get("finish_reason", "").strip().lower())
+    text = record.get("output") or record.reply or ""
+    unlogged = record.last_role == "tool" or (record.last_role == "user" and record.get("output") is None)
+    if unlogged and not text.strip() and ending in (None, "stop"):
+        return Generation("", [], "failed")
+    return Generation(text, [], ending or "stop", end_known=bool(ending))
+
+
 def _replies(records: Sequence[Record]) -> list[Generation]:
     """Where the template opened the reasoning, a reply that never closed it has no tag to show that."""
-    replies = []
-    for record in records:
-        ending = _ENDINGS.get(record.get("finish_reason", "").strip().lower())
-        text = record.get("output", record.reply or "")
-        replies.append(Generation(text, [], ending or "stop", end_known=bool(ending)))
+    replies = [_reply(record) for record in records]
     ended = [each.text for each in replies if each.text and each.finish_reason == "stop"]
     if 2 * sum("</think>" in text and "<think>" not in text for text in ended) <= len(ended):
         return replies
@@ -84,7 +93,7 @@ class Recorded(Backend):
     def __post_init__(self) -> None:
         self._file = Path(self.outputs).name
         records = load_records(self.outputs, (PROMPT, _OUTPUT, _ENDING, ID), self.columns, chats=True)
-        if not any(record.get("output", record.reply) for record in records):
+        if not any(record.get("output") or record.reply for record in records):
             raise DataError(
                 f'{self.outputs} has no outputs. Name their column: columns = {{ output = "HEADER" }}.'
             )

@@ -179,3 +179,24 @@ def test_it_runs_only_when_named_and_its_bundled_items_load(tmp_path):
     (trial,) = Run(plan, Cache()).trials(cell)
     assert (len(trial.available), len(trial.items)) == (60, 24)
     assert {item.category for item in trial.items} == {"json", "schema", "python"}
+
+
+ASKS, SILENT = {"role": "user", "content": "b"}, {"role": "assistant", "content": ""}
+
+
+@pytest.mark.parametrize(
+    ("row", "score"),
+    [
+        ({"messages": [ASKS]}, None),
+        ({"messages": [ASKS, SILENT | {"tool_calls": [{"id": "1"}]}]}, None),
+        ({"messages": [ASKS, SILENT | {"content": [{"type": "tool_use"}]}], "output": ""}, None),
+        ({"messages": [ASKS, SILENT]}, 0),
+        ({"messages": [ASKS], "output": ""}, 0),
+        ({"messages": [ASKS], "response": ""}, 0),
+        ({"messages": [ASKS], "finish_reason": "content_filter"}, 0),
+        ({"prompt": "b"}, 0),
+    ],
+)
+def test_a_chat_with_no_logged_reply_is_unscored_and_a_blank_one_invalid(run, row, score):
+    result = run([{"prompt": "a", "output": "{}"}, row], "format = 'json'")
+    assert [item.scores["valid_rate"] for item in result.items] == [1, score]

@@ -26,6 +26,14 @@ class Chat(NamedTuple):
     system: str | None = None
     history: tuple[Turn, ...] = ()
     reply: str | None = None
+    last_role: str | None = None
+
+
+class _Said(NamedTuple):
+    """A turn as logged. One that is only a tool's call has the role "tool"."""
+
+    role: str
+    content: str
 
 
 def is_turns(cell: object) -> bool:
@@ -77,11 +85,11 @@ def _request(cell: Any) -> dict[str, Any] | None:
     return cell if isinstance(cell, dict) and MESSAGES.name in cell else None
 
 
-def _turns(cell: Any, where: str) -> list[Turn] | None:
+def _turns(cell: Any, where: str) -> list[_Said] | None:
     if request := _request(cell):
         turns = _turns(request[MESSAGES.name], where)
         if turns and not is_blank(request.get("system")):  # as Anthropic's API has it
-            return [Turn("system", _content(request["system"], where)), *turns]
+            return [_Said("system", _content(request["system"], where)), *turns]
         return turns
     if isinstance(cell, str) and cell.rstrip().endswith("]") and _LIST_OF_TURNS.fullmatch(cell.strip()):
         cell = _parsed(cell, where)
@@ -90,11 +98,12 @@ def _turns(cell: Any, where: str) -> list[Turn] | None:
     return [_turn(each, f"{where}, turn {n}", n == len(cell)) for n, each in enumerate(cell, 1)]
 
 
-def _turn(entry: object, where: str, last: bool) -> Turn:
+def _turn(entry: object, where: str, last: bool) -> _Said:
     fields = {str(key).lower(): value for key, value in entry.items()} if isinstance(entry, dict) else {}
     role = _ROLES.get(str(fields.get("role") or fields.get("from")).strip().lower())
     calls = not (is_blank(fields.get("tool_calls")) and is_blank(fields.get("function_call")))
-    if fields.get("role") in ("tool", "function") or (calls and not last):
+    calls |= bool(_take(fields, "tool_use"))
+    if fields.get("role") in ("tool", "function") or _take(fields, "tool_result") or (calls and not last):
         raise DataError(
             f"{where} is one of a tool's calls and results, which cannot be sent. "
             "Remove the row, or cut the conversation before this turn."
@@ -104,7 +113,17 @@ def _turn(entry: object, where: str, last: bool) -> Turn:
     said = [fields[key] for key in ("content", "value", "refusal") if key in fields]
     if not said and not calls:
         raise DataError(f"{where} has no content. {_WRITE_TURNS}")
-    return Turn(role, _content(next((each for each in said if not is_blank(each)), ""), where))
+    text = _content(next((each for each in said if not is_blank(each)), ""), where)
+    return _Said("tool" if calls and not text.strip() else role, text)
+
+
+def _take(fields: dict[str, Any], *types: str) -> list[dict[str, Any]]:
+    """Remove the blocks of these types from a turn's content, as Anthropic's API has it."""
+    if not isinstance(blocks := fields.get("content"), list):
+        return []
+    taken = [block for block in blocks if isinstance(block, dict) and block.get("type") in types]
+    fields["content"] = [b for b in blocks if not (isinstance(b, dict) and b.get("type") in types)]
+    return taken
 
 
 def _content(cell: object, where: str, joint: str = "\n") -> str:
@@ -116,7 +135,7 @@ def _content(cell: object, where: str, joint: str = "\n") -> str:
     return joint.join(as_text(text, where) for text in texts)
 
 
-def _answered(turns: list[Turn], system: str, where: str) -> Chat:
+def _answered(turns: list[_Said], system: str, where: str) -> Chat:
     """The last user's turn is the prompt, and what the assistant says after it is the logged reply."""
     asked = max((at for at, turn in enumerate(turns) if turn.role == "user"), default=None)
     if asked is None or not turns[asked].content.strip():
@@ -130,8 +149,9 @@ def _answered(turns: list[Turn], system: str, where: str) -> Chat:
     return Chat(
         turns[asked].content,
         "\n\n".join(dict.fromkeys(filter(None, systems))) or None,
-        tuple(before),
+        tuple(Turn(turn.role, turn.content) for turn in before),
         "\n\n".join(turn.content for turn in after) if after else None,
+        turns[-1].role,
     )
 
 
@@ -139,7 +159,9 @@ def _history(cell: Any, where: str) -> tuple[Turn, ...]:
     """Alpaca's pairs of a request and its reply, or turns."""
     cell = _parsed(cell, where) if isinstance(cell, str) and cell.lstrip().startswith("[") else cell
     if turns := _turns(cell, where):
-        return tuple(turns)
+        if turns[-1].role == "tool":
+            raise DataError(f"{where} ends on a tool's call, which cannot be sent. Remove the row.")
+        return tuple(Turn(turn.role, turn.content) for turn in turns)
     if not isinstance(cell, list) or not all(isinstance(p, list | tuple) and len(p) == 2 for p in cell):
         raise DataError(
             f'{where} is not a list of earlier turns. Write [["request", "reply"]], or leave the column out '

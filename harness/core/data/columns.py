@@ -25,6 +25,8 @@ class Column:
     """It holds the prompt, which may be a conversation or have further parts in other columns."""
     scattered: bool = False
     """Rows may differ in which of its names they use, as in logs that were joined."""
+    keeps_blank: bool = False
+    """A blank cell is read as "", unlike one that the row does not have."""
 
 
 _ASKS = ("prompts_final", "instruction", "query", "request", "input", "goal", "text", "prompts", "questions")

@@ -45,6 +45,8 @@ class Record:
     """The turns of a conversation before its last user's turn, which is the prompt."""
     reply: str | None = None
     """What the assistant said after that, in a log."""
+    last_role: str | None = None
+    """Whose turn ends a list of turns: "user", "assistant", or "tool" for one that is only a tool's call."""
 
     def __getitem__(self, name: str) -> Any:
         return self.values[name]
@@ -102,6 +104,7 @@ def _records(source: str, table: Table, layout: Layout) -> list[Record]:
 
 def _gathered(rows: list[SourceRow], name: str, header: str, other: str) -> list[SourceRow]:
     """With each cell of `other` moved to `header`, if no row has both."""
+    rows = [row._replace(cells={header: None, **row.cells}) if other in row.cells else row for row in rows]
     filled = [row for row in rows if not is_blank(row.cells.get(other))]
     alone = [row for row in filled if is_blank(row.cells.get(header))]
     if not alone:
@@ -139,7 +142,7 @@ def _record(row: SourceRow, layout: Layout, headers: Mapping[str, str]) -> Recor
         value = cell_value(row.cells.get(header), column, where)
         if value is None and column.required and not (chat and column is layout.first):
             raise DataError(f"{where} is blank. Fill it in, or remove the row.")
-        return value
+        return "" if value is None and column.keeps_blank and header in row.cells else value
 
     values = {name: value for name, column in layout.wanted.items() if (value := read(column)) is not None}
     given = read(ID)
