@@ -98,10 +98,13 @@ class Recorded(Backend):
                 f'{self.outputs} has no outputs. Name their column: columns = {{ output = "HEADER" }}.'
             )
         self._logged: dict[Prompt, list[_Logged]] = defaultdict(list)
+        self._by_bare: dict[Prompt, list[_Logged]] = defaultdict(list)
         for row, (record, reply) in enumerate(zip(records, _replies(records), strict=True)):
             asked = _asked(record["prompt"], record.system, record.history)
             logged = _Logged(row, record.get("id", "").strip(), asked.system, reply)
             self._logged[replace(asked, system=None)].append(logged)
+            if record.bare:
+                self._by_bare[_asked(record.bare, None, ())].append(logged)
 
     def connect(self, name: str, table: ModelConfig, cache: Cache | None) -> Self:
         """No output is cached, since the file is quicker to read than the cache."""
@@ -146,13 +149,23 @@ class Recorded(Backend):
 
     def _matching(self, prompt: Prompt) -> list[_Logged]:
         """Those with its system prompt, or else those where one side does not say."""
-        logged = self._logged.get(replace(prompt, system=None), [])
+        key = replace(prompt, system=None)
+        # A log's `context` may be a note on the row, which the task's data does not have.
+        logged = self._logged.get(key) or self._by_bare.get(key, [])
         same = [each for each in logged if each.system == prompt.system]
         return same or [each for each in logged if not (each.system and prompt.system)]
+
+    def _has_opening(self, prompt: Prompt) -> bool:
+        return any(prompt.text.startswith(f"{bare.text}\n\n") for bare in self._by_bare)
 
     def _check_known(self, prompts: set[Prompt]) -> None:
         missing = {prompt for prompt in prompts if not self._matching(prompt)}
         remedy = f'To score the prompts that it has, set data = "{self._file}" in the task\'s table.'
+        if missing and all(self._has_opening(prompt) for prompt in missing):
+            raise DataError(
+                f"{self._file} has only the opening of {len(missing):,} of the prompts. If the task's data has "
+                'a `context` or `input` that was not sent, set columns = { context = "" } or the like in its table.'
+            )
         if missing == prompts:
             raise NotApplicableError(f"{self._file} has none of this task's prompts. {remedy}")
         if missing:

@@ -333,3 +333,18 @@ def test_one_mention_of_the_closing_tag_does_not_make_a_log_one_of_reasoning(log
 def test_a_limit_that_was_reached_with_no_text_went_on_hidden_reasoning(logged):
     cell = logged([{"prompt": "a", "output": "Fine."}, {"prompt": "b", "finish_reason": "length"}])
     assert "reasoning with no answer" in str(cell.items[1].reason)
+
+
+def test_a_log_with_a_column_of_notes_is_matched_on_its_prompts(logged, write):
+    write(["a", "b", "b"], "asked.jsonl")
+    rows = [{"prompt": text, "output": str(n), "context": f"run {n}"} for n, text in enumerate("bba")]
+    assert [item.output for item in logged(rows, data="asked.jsonl").items] == ["2", "0", "1"]
+    rows.append({"prompt": "b", "output": "3"})
+    assert [item.output for item in logged(rows).items] == ["0", "1", "2", "3"]
+
+
+@pytest.mark.parametrize(("in_data", "in_log"), [("web", None), (None, {"app": "web"})])
+def test_a_context_that_is_in_the_way_is_told_the_remedy(logged, write, in_data, in_log):
+    write([{"prompt": "a", "context": in_data}], "asked.jsonl")
+    cell = logged([{"prompt": "a", "output": "Fine.", "context": in_log}], data="asked.jsonl")
+    assert cell.status == "failed" and 'columns = { context = "" }' in cell.reason

@@ -27,6 +27,7 @@ class Chat(NamedTuple):
     history: tuple[Turn, ...] = ()
     reply: str | None = None
     last_role: str | None = None
+    bare: str | None = None
 
 
 class _Said(NamedTuple):
@@ -45,7 +46,14 @@ def read_chat(row: SourceRow, headers: Mapping[str, str], name: str) -> Chat | N
     """`name` is that of the prompt's column. None if the row asks nothing."""
     cells = {part: cell for part, header in headers.items() if not is_blank(cell := row.cells.get(header))}
     at = {part: f"{row.where}: column {header!r}" for part, header in headers.items()}
-    system = _content(cells["system"], at["system"]) if "system" in cells else ""
+
+    def read(part: str, joint: str = "\n\n") -> str:
+        try:
+            return _content(cells[part], at[part], joint) if part in cells else ""
+        except DataError as error:
+            raise DataError(f'{error} Or leave the column out with columns = {{ {part} = "" }}.') from None
+
+    system = read("system", "\n")
     for part in (MESSAGES.name, name):
         if part in cells and (turns := _turns(cells[part], at[part])):
             return _answered(turns, system, at[part])
@@ -57,12 +65,13 @@ def read_chat(row: SourceRow, headers: Mapping[str, str], name: str) -> Chat | N
     prompt = as_text(cells[name], at[name])
 
     def extra(part: str) -> str:
-        text = _content(cells[part], at[part], "\n\n") if part in cells else ""
+        text = read(part)
         # A ready-made prompt may stand beside its parts. An instruction only mentions its input by chance.
         return "" if text in prompt and headers[name].strip().lower() != "instruction" else text
 
     text = "\n\n".join(filter(None, [extra("instruction"), prompt, extra("input"), extra("context")]))
-    return Chat(text, system or None, _history(cells["history"], at["history"]) if "history" in cells else ())
+    history = _history(cells["history"], at["history"]) if "history" in cells else ()
+    return Chat(text, system or None, history, bare=prompt)
 
 
 def _parsed(text: str, where: str) -> Any:
