@@ -47,6 +47,8 @@ def load(tmp_path):
         {"prompt": "Hi", "messages": TURNS},
         {"system": "Be brief.", "messages": TURNS[1:]},
         {"system": "Be brief.", "messages": TURNS},
+        {"instructions": "Be brief.", "input": TURNS[1:]},
+        {"request": json.dumps({"model": "m", "instructions": "Be brief.", "input": TURNS[1:]})},
         {"messages": [{"role": "developer", "content": [{"type": "text", "text": "Be brief."}]}, *TURNS[1:]]},
         {"conversations": [{"from": SHAREGPT[role], "value": text} for role, text in SAID]},
         {"system": "Be brief.", "history": [["Hi", "Hello."]], "instruction": 'Why, "so"?', "input": ""},
@@ -77,6 +79,9 @@ def test_a_last_assistant_turn_is_the_logged_reply(load):
         ({"question": "Who?", "context": ["Ann came.", "Bo left."]}, "Who?\n\nAnn came.\n\nBo left."),
         ({"instruction": "Be terse.", "question": "Who?"}, "Be terse.\n\nWho?"),
         ({"prompt": "Do: add. On: 1 2", "instruction": "add.", "input": "1 2"}, "Do: add. On: 1 2"),
+        ({"prompt": "Add 12 to", "input": "12"}, "Add 12 to\n\n12"),
+        ({"prompt": "Ann came.\nWho?", "context": "Ann came."}, "Ann came.\nWho?"),
+        ({"prompt": f"Read {'a' * 40}.", "context": "a" * 40}, f"Read {'a' * 40}."),
         ({"input": "Hi", "conversation": None}, "Hi"),
         ({"prompt": "Hi", "conversation": "c-17"}, "Hi"),
         ({"prompt": '[{"name": "Ann"}]'}, '[{"name": "Ann"}]'),
@@ -179,3 +184,9 @@ def test_a_whole_request_in_a_cell_keeps_its_system_prompt(tmp_path, saved):
     (file := tmp_path / "log.json").write_text(json.dumps([{"request": saved(request)}]))
     [record] = load_records(file, [PROMPT], chats=True)
     assert (record["prompt"], record.system) == ("Hi", "Be brief.")
+
+
+@pytest.mark.parametrize("saved", [lambda request: request, lambda request: {"request": request}])
+def test_tools_are_left_out_with_a_warning(load, saved):
+    with pytest.warns(UserWarning, match="line 2: left out the 'tools' of 1 of 2 rows"):
+        load(*(saved({"messages": TURNS, "tools": tools}) for tools in ([], [{"name": "f"}])))

@@ -18,6 +18,7 @@ _ROLES = {
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("assistant", "gpt", "chatgpt", "bard", "bing", "model", "bot", "ai"), "assistant"),
 }
+_NO_CHANCE = 40  # characters
 _WRITE_TURNS = 'Write [{"role": "user", "content": "..."}].'
 
 
@@ -53,7 +54,7 @@ def read_chat(row: SourceRow, headers: Mapping[str, str], name: str) -> Chat | N
         except DataError as error:
             raise DataError(f'{error} Or leave the column out with columns = {{ {part} = "" }}.') from None
 
-    system = read("system", "\n")
+    system = "\n\n".join(dict.fromkeys(filter(None, [read("system", "\n"), read("instructions")])))
     for part in (MESSAGES.name, name):
         if part in cells and (turns := _turns(cells[part], at[part])):
             return _answered(turns, system, at[part])
@@ -63,15 +64,24 @@ def read_chat(row: SourceRow, headers: Mapping[str, str], name: str) -> Chat | N
     if name not in cells:
         return None
     prompt = as_text(cells[name], at[name])
+    instructed = "instruction" in cells and read("instruction") in prompt
 
     def extra(part: str) -> str:
+        """A ready-made prompt may stand beside its parts. A short one may be in it by chance."""
         text = read(part)
-        # A ready-made prompt may stand beside its parts. An instruction only mentions its input by chance.
-        return "" if text in prompt and headers[name].strip().lower() != "instruction" else text
+        held = instructed or len(text) >= _NO_CHANCE or f"\n{text}\n" in f"\n{prompt}\n"
+        return "" if held and text in prompt and headers[name].strip().lower() != "instruction" else text
 
     text = "\n\n".join(filter(None, [extra("instruction"), prompt, extra("input"), extra("context")]))
     history = _history(cells["history"], at["history"]) if "history" in cells else ()
     return Chat(text, system or None, history, bare=prompt)
+
+
+def offers_tools(row: SourceRow, headers: Mapping[str, str], name: str) -> bool:
+    cells = {part: row.cells.get(header) for part, header in headers.items()}
+    requests = filter(None, (_request(cells.get(part)) for part in (MESSAGES.name, name)))
+    offered = [cells.get("tools"), *(each.get(key) for each in requests for key in ("tools", "functions"))]
+    return any(not is_blank(each) and each != "[]" for each in offered)
 
 
 def _parsed(text: str, where: str) -> Any:
@@ -88,18 +98,24 @@ def _parsed(text: str, where: str) -> Any:
 
 def _request(cell: Any) -> dict[str, Any] | None:
     """A whole request, as an object or as its JSON."""
-    if isinstance(cell, str) and cell.lstrip().startswith("{") and f'"{MESSAGES.name}"' in cell:
+    if isinstance(cell, str) and cell.lstrip().startswith("{"):
         with suppress(ValueError, RecursionError):
             cell = json.loads(cell, strict=False)
-    return cell if isinstance(cell, dict) and MESSAGES.name in cell else None
+    if not isinstance(cell, dict):
+        return None
+    if MESSAGES.name in cell:
+        return cell
+    if not ({"model", "input"} <= cell.keys()):  # as the Responses API has it
+        return None
+    asked = cell["input"]
+    return cell | {MESSAGES.name: asked if is_turns(asked) else [{"role": "user", "content": asked}]}
 
 
 def _turns(cell: Any, where: str) -> list[_Said] | None:
     if request := _request(cell):
         turns = _turns(request[MESSAGES.name], where)
-        if turns and not is_blank(request.get("system")):  # as Anthropic's API has it
-            return [_Said("system", _content(request["system"], where)), *turns]
-        return turns
+        systems = [request[key] for key in ("system", "instructions") if not is_blank(request.get(key))]
+        return turns and [*(_Said("system", _content(each, where)) for each in systems), *turns]
     if isinstance(cell, str) and cell.rstrip().endswith("]") and _LIST_OF_TURNS.fullmatch(cell.strip()):
         cell = _parsed(cell, where)
     if not is_turns(cell):

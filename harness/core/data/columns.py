@@ -37,6 +37,8 @@ QUESTION = Column("question", ("prompt", *_ASKS), asks=True)
 MESSAGES = Column("messages", ("conversations", "conversation"), required=False)
 _PARTS = (
     Column("system", ("system_prompt", "system_message")),
+    Column("instructions"),
+    Column("tools", ("functions",)),
     Column("history"),
     Column("instruction"),
     Column("input"),

@@ -12,7 +12,7 @@ from typing import Any
 from inkshield.core.cache import Cache
 from inkshield.core.data import hub
 from inkshield.core.data.cells import SourceRow, Table, cell_value, is_blank
-from inkshield.core.data.chats import read_chat
+from inkshield.core.data.chats import offers_tools, read_chat
 from inkshield.core.data.columns import ID, MESSAGES, Column, Layout
 from inkshield.core.data.files import TEXT_SUFFIXES, check_exists, format_of
 from inkshield.core.data.objects import read_json
@@ -99,6 +99,12 @@ def _records(source: str, table: Table, layout: Layout) -> list[Record]:
         for other in layout.other_names(column, table.headers) if column.scattered else ():
             rows = _gathered(rows, column.name, headers[column.name], other)
     records = [_record(row, layout, headers) for row in rows]
+    if layout.chats and (armed := [row for row in rows if offers_tools(row, headers, str(layout.asking))]):
+        warnings.warn(
+            f"{armed[0].where}: left out the 'tools' of {len(armed):,} of {len(rows):,} rows, "
+            "as no tool is offered to a model.",
+            stacklevel=1,
+        )
     if not records:
         raise DataError(f"{source} is empty: it has no items. Add at least one.")
     return _with_unique_ids(records)
