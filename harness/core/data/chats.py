@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from inkshield.core.data.cells import SourceRow, as_text, is_blank
@@ -18,7 +19,14 @@ _ROLES = {
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("assistant", "gpt", "chatgpt", "bard", "bing", "model", "bot", "ai"), "assistant"),
 }
+_OPENS_TURNS = re.compile(
+    r"""(?:\{.*?["'](?:messages|input)["']\s*:\s*)?\[\s*\{\s*["']"""
+    rf"""(?:content["']\s*:|(?:[^{{}}]*?["'])?(?:role|from)["']\s*:\s*["'](?:{"|".join(_ROLES)})["'])""",
+    re.DOTALL | re.I,
+)
+_STRING_OR_BRACKET = re.compile(r"""(["'])(?:\\.|(?!\1).)*+\1?|[][{}]""", re.DOTALL)
 _NO_CHANCE = 40  # characters
+_OPENING = 20_000  # characters searched for a first turn
 _WRITE_TURNS = 'Write [{"role": "user", "content": "..."}].'
 
 
@@ -116,11 +124,21 @@ def _turns(cell: Any, where: str) -> list[_Said] | None:
         turns = _turns(request[MESSAGES.name], where)
         systems = [request[key] for key in ("system", "instructions") if not is_blank(request.get(key))]
         return turns and [*(_Said("system", _content(each, where)) for each in systems), *turns]
+    if isinstance(cell, str) and _is_cut_off(cell.strip()):
+        raise DataError(f"{where} holds a list of turns that is cut off. Restore its end, or remove the row.")
     if isinstance(cell, str) and cell.rstrip().endswith("]") and _LIST_OF_TURNS.fullmatch(cell.strip()):
         cell = _parsed(cell, where)
     if not is_turns(cell):
         return None
     return [_turn(each, f"{where}, turn {n}", n == len(cell)) for n, each in enumerate(cell, 1)]
+
+
+def _is_cut_off(text: str) -> bool:
+    """It opens as turns do and never closes, unlike a question that quotes some."""
+    if not _OPENS_TURNS.match(text[:_OPENING]):
+        return False
+    steps = ((found[0] in "[{") - (found[0] in "]}") for found in _STRING_OR_BRACKET.finditer(text))
+    return 0 not in accumulate(steps)
 
 
 def _turn(entry: object, where: str, last: bool) -> _Said:
