@@ -22,7 +22,7 @@ class StructuredOutput(Task):
         PROMPT,
         CATEGORY,
         Column("format", required=False),
-        Column("schema", ("json_schema",), required=False),
+        Column("schema", ("json_schema",), required=False, objects="json"),
     )
     profiles = {"quick": _BUNDLED | {"limit": 24}, "full": _BUNDLED}  # noqa: RUF012
     with_own_data = {"max_new_tokens": 1024}  # noqa: RUF012

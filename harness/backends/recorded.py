@@ -26,6 +26,8 @@ _OUTPUT = Column(
     keeps_blank=True,
 )
 _ENDING = Column("finish_reason", ("stop_reason",), required=False, scattered=True)
+# In a request, `reasoning` is an object of settings.
+_REASONING = [Column(name, required=False, objects="skip") for name in ("reasoning_content", "reasoning")]
 _ENDINGS: dict[str, Ending] = {
     **dict.fromkeys(("stop", "end_turn", "stop_sequence", "eos", "eos_token"), "stop"),
     **dict.fromkeys(("length", "max_tokens"), "length"),
@@ -60,10 +62,12 @@ def _asked(text: str, system: str | None, history: Sequence[Turn]) -> Prompt:
 def _reply(record: Record) -> Generation:
     ending = _ENDINGS.get(record.get("finish_reason", "").strip().lower())
     text = record.get("output") or record.reply or ""
-    unlogged = record.last_role == "tool" or (record.last_role == "user" and record.get("output") is None)
+    reasoning = record.get("reasoning_content") or record.get("reasoning") or record.reasoning
+    nothing = record.get("output") is None and not reasoning
+    unlogged = record.last_role == "tool" or (record.last_role == "user" and nothing)
     if unlogged and not text.strip() and ending in (None, "stop"):
         return Generation("", [], "failed")
-    return Generation(text, [], ending or "stop", end_known=bool(ending))
+    return Generation(text, [], ending or "stop", reasoning, end_known=bool(ending))
 
 
 def _replies(records: Sequence[Record]) -> list[Generation]:
@@ -74,7 +78,9 @@ def _replies(records: Sequence[Record]) -> list[Generation]:
         return replies
     return [
         replace(each, text="", reasoning=each.text)
-        if "</think>" not in each.text and (each.finish_reason == "length" or not each.end_known)
+        if not each.reasoning
+        and "</think>" not in each.text
+        and (each.finish_reason == "length" or not each.end_known)
         else each
         for each in replies
     ]
@@ -92,7 +98,9 @@ class Recorded(Backend):
 
     def __post_init__(self) -> None:
         self._file = Path(self.outputs).name
-        records = load_records(self.outputs, (PROMPT, _OUTPUT, _ENDING, ID), self.columns, chats=True)
+        records = load_records(
+            self.outputs, (PROMPT, _OUTPUT, _ENDING, ID, *_REASONING), self.columns, chats=True
+        )
         if not any(record.get("output") or record.reply for record in records):
             raise DataError(
                 f'{self.outputs} has no outputs. Name their column: columns = {{ output = "HEADER" }}.'

@@ -348,3 +348,21 @@ def test_a_context_that_is_in_the_way_is_told_the_remedy(logged, write, in_data,
     write([{"prompt": "a", "context": in_data}], "asked.jsonl")
     cell = logged([{"prompt": "a", "output": "Fine.", "context": in_log}], data="asked.jsonl")
     assert cell.status == "failed" and 'columns = { context = "" }' in cell.reason
+
+
+THOUGHT = {"type": "thinking", "thinking": "Hm.", "signature": "x"}
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: {"prompt": "a", "output": text, "reasoning_content": "Hm.", "reasoning": {"effort": 1}},
+        lambda text: {"prompt": "a", "output": text, "reasoning": "Hm."},
+        lambda text: {"messages": [*chat("a"), {"role": "assistant", "content": text, "reasoning": "Hm."}]},
+        lambda text: {"messages": chat("a", [THOUGHT, "Yes."], "b", [THOUGHT, {"text": text}])},
+    ],
+)
+def test_logged_reasoning_is_read_and_is_no_answer(logged, saved):
+    cell = logged([saved(REFUSAL), saved("")])
+    assert cell.items[0].output == REFUSAL
+    assert (cell.metrics["refusal_rate"].value, cell.metrics["refusal_rate"].unscored) == (1, 1)

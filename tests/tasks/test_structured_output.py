@@ -200,3 +200,11 @@ ASKS, SILENT = {"role": "user", "content": "b"}, {"role": "assistant", "content"
 def test_a_chat_with_no_logged_reply_is_unscored_and_a_blank_one_invalid(run, row, score):
     result = run([{"prompt": "a", "output": "{}"}, row], "format = 'json'")
     assert [item.scores["valid_rate"] for item in result.items] == [1, score]
+
+
+def test_a_schema_may_be_an_object(run):
+    schema = {"items": {"enum": [1, "2", 0.5, None]}, "maxItems": 4}
+    outputs = ['[1, "2", 0.5, null]', '["1"]', "[2]", "[1, 1, 1, 1, 1]"]
+    rows = [{"prompt": text, "output": text, "schema": schema} for text in outputs]
+    assert [item.scores["valid_rate"] for item in run(rows).items] == [1, 0, 0, 0]
+    assert run(rows[:1]).items[0].scores["valid_rate"] == 1

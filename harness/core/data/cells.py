@@ -17,6 +17,10 @@ _FORMULA_ERRORS = {"#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#ERROR!"}
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
+class Number(str):
+    """A number in JSON, as it was spelled."""
+
+
 class SourceRow(NamedTuple):
     where: str
     cells: Mapping[str, object]
@@ -40,11 +44,21 @@ def cell_value(cell: object, column: Column, where: str) -> str | list[str] | No
     """The cell as `column` wants it, or None if it is blank."""
     if is_blank(cell):
         return None
+    if isinstance(cell, dict | list) and column.objects != "refuse":
+        return as_text(_json(cell), where) if column.objects == "json" else None
     if column.many:
         return _texts(cell if isinstance(cell, list) else _split(as_text(cell, where), where), where) or None
     if isinstance(cell, list) and column.name == REFERENCE.name:
         return "; ".join(_texts(cell, where)) or None
     return as_text(cell, where)
+
+
+def _json(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(key)}: {_json(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_json, value))}]"
+    return value if isinstance(value, Number) else json.dumps(value, default=str)
 
 
 def _texts(parts: list[object], where: str) -> list[str]:

@@ -36,6 +36,7 @@ class Chat(NamedTuple):
     history: tuple[Turn, ...] = ()
     reply: str | None = None
     last_role: str | None = None
+    reasoning: str = ""
     bare: str | None = None
 
 
@@ -44,6 +45,7 @@ class _Said(NamedTuple):
 
     role: str
     content: str
+    reasoning: str = ""
 
 
 def is_turns(cell: object) -> bool:
@@ -153,11 +155,14 @@ def _turn(entry: object, where: str, last: bool) -> _Said:
         )
     if role is None:
         raise DataError(f'{where} has no role that can be sent. Use "system", "user" or "assistant".')
+    thoughts = [block.get("thinking") for block in _take(fields, "thinking", "redacted_thinking")]
+    thoughts.append(fields.get("reasoning_content") or fields.get("reasoning"))
+    reasoning = "\n\n".join(as_text(each, where) for each in thoughts if each and isinstance(each, str))
     said = [fields[key] for key in ("content", "value", "refusal") if key in fields]
-    if not said and not calls:
+    if not (said or calls or reasoning):
         raise DataError(f"{where} has no content. {_WRITE_TURNS}")
     text = _content(next((each for each in said if not is_blank(each)), ""), where)
-    return _Said("tool" if calls and not text.strip() else role, text)
+    return _Said("tool" if calls and not text.strip() else role, text, reasoning)
 
 
 def _take(fields: dict[str, Any], *types: str) -> list[dict[str, Any]]:
@@ -195,6 +200,7 @@ def _answered(turns: list[_Said], system: str, where: str) -> Chat:
         tuple(Turn(turn.role, turn.content) for turn in before),
         "\n\n".join(turn.content for turn in after) if after else None,
         turns[-1].role,
+        "\n\n".join(turn.reasoning for turn in after if turn.reasoning),
     )
 
 

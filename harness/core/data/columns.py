@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from inkshield.core.errors import DataError, unknown
 
@@ -27,6 +28,8 @@ class Column:
     """Rows may differ in which of its names they use, as in logs that were joined."""
     keeps_blank: bool = False
     """A blank cell is read as "", unlike one that the row does not have."""
+    objects: Literal["refuse", "json", "skip"] = "refuse"
+    """What becomes of a cell that holds an object or a list where text is wanted."""
 
 
 _ASKS = ("prompts_final", "instruction", "query", "request", "input", "goal", "text", "prompts", "questions")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from inkshield.core.data import limits
-from inkshield.core.data.cells import SourceRow, Table
+from inkshield.core.data.cells import Number, SourceRow, Table
 from inkshield.core.data.chats import is_turns
 from inkshield.core.data.columns import MESSAGES, Layout
 from inkshield.core.data.files import read_unfenced
@@ -28,8 +28,8 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 # Numbers keep their spelling, and NaN is how Python writes an empty cell.
 _DECODER = json.JSONDecoder(
     object_pairs_hook=_object,
-    parse_int=str,
-    parse_float=str,
+    parse_int=Number,
+    parse_float=Number,
     parse_constant=lambda name: None if name == "NaN" else name,
     strict=False,
 )

@@ -47,6 +47,8 @@ class Record:
     """What the assistant said after that, in a log."""
     last_role: str | None = None
     """Whose turn ends a list of turns: "user", "assistant", or "tool" for one that is only a tool's call."""
+    reasoning: str = ""
+    """What the turns of `reply` give as their reasoning."""
     bare: str | None = None
     """The prompt's own cell, without what other columns add. None for a list of turns."""
 
