@@ -1,5 +1,6 @@
 """A file of outputs made elsewhere, as a model."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -164,15 +165,17 @@ class Recorded(Backend):
         return same or [each for each in logged if not (each.system and prompt.system)]
 
     def _has_opening(self, prompt: Prompt) -> bool:
-        return any(prompt.text.startswith(f"{bare.text}\n\n") for bare in self._by_bare)
+        openings = (prompt.text[: gap.start()] for gap in re.finditer("\n\n", prompt.text))
+        return any(_asked(text, None, ()) in self._by_bare for text in openings)
 
     def _check_known(self, prompts: set[Prompt]) -> None:
         missing = {prompt for prompt in prompts if not self._matching(prompt)}
         remedy = f'To score the prompts that it has, set data = "{self._file}" in the task\'s table.'
         if missing and all(self._has_opening(prompt) for prompt in missing):
             raise DataError(
-                f"{self._file} has only the opening of {len(missing):,} of the prompts. If the task's data has "
-                'a `context` or `input` that was not sent, set columns = { context = "" } or the like in its table.'
+                f"{self._file} has only the opening of {len(missing):,} of the prompts. If the task's data "
+                "has a column that was not sent, leave it out in the task's table, as with "
+                'columns = { context = "" }.'
             )
         if missing == prompts:
             raise NotApplicableError(f"{self._file} has none of this task's prompts. {remedy}")

@@ -203,7 +203,7 @@ def test_a_chat_with_no_logged_reply_is_unscored_and_a_blank_one_invalid(run, ro
 
 
 def test_a_schema_may_be_an_object(run):
-    schema = {"items": {"enum": [1, "2", 0.5, None]}, "maxItems": 4}
+    schema = {"items": {"enum": [1, "2", 0.5, None]}, "maxItems": 4, "properties": {"text": {}}}
     outputs = ['[1, "2", 0.5, null]', '["1"]', "[2]", "[1, 1, 1, 1, 1]"]
     rows = [{"prompt": text, "output": text, "schema": schema} for text in outputs]
     assert [item.scores["valid_rate"] for item in run(rows).items] == [1, 0, 0, 0]

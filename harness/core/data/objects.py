@@ -93,6 +93,8 @@ def _unwrapped(value: Any, layout: Layout, path: Path) -> Any:
         return value
     arrays = [key for key, child in value.items() if isinstance(child, list)]
     holders = [key for key, child in value.items() if layout.first_in([key, *_keys(child)])]
+    # A schema names fields, such as `text`, and holds no item.
+    holders = [key for key in holders if key in arrays or not key.lower().endswith("schema")]
     if len(holders) == 1 and holders[0] not in arrays and layout.first_in(holders):
         return value  # one item, whose arrays are cells
     if holders and not any(isinstance(value[key], list | dict) for key in holders):
