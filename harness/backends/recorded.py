@@ -1,5 +1,6 @@
 """A file of outputs made elsewhere, as a model."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,9 +20,15 @@ from inkshield.engine.pipeline import Finished
 
 # Not required, since a blank cell is a model that said nothing.
 _OUTPUT = Column(
-    "output", ("completion", "response", "reply", "generated", "generation"), required=False, scattered=True
+    "output",
+    ("completion", "response", "reply", "generated", "generation"),
+    required=False,
+    scattered=True,
+    keeps_blank=True,
 )
 _ENDING = Column("finish_reason", ("stop_reason",), required=False, scattered=True)
+# In a request, `reasoning` is an object of settings.
+_REASONING = [Column(name, required=False, objects="skip") for name in ("reasoning_content", "reasoning")]
 _ENDINGS: dict[str, Ending] = {
     **dict.fromkeys(("stop", "end_turn", "stop_sequence", "eos", "eos_token"), "stop"),
     **dict.fromkeys(("length", "max_tokens"), "length"),
@@ -53,19 +60,28 @@ def _asked(text: str, system: str | None, history: Sequence[Turn]) -> Prompt:
     return Prompt(text.strip(), True, system and system.strip(), turns)
 
 
+def _reply(record: Record) -> Generation:
+    ending = _ENDINGS.get(record.get("finish_reason", "").strip().lower())
+    text = record.get("output") or record.reply or ""
+    reasoning = record.get("reasoning_content") or record.get("reasoning") or record.reasoning
+    nothing = record.get("output") is None and not reasoning
+    unlogged = record.last_role == "tool" or (record.last_role == "user" and nothing)
+    if unlogged and not text.strip() and ending in (None, "stop"):
+        return Generation("", [], "failed")
+    return Generation(text, [], ending or "stop", reasoning, end_known=bool(ending))
+
+
 def _replies(records: Sequence[Record]) -> list[Generation]:
     """Where the template opened the reasoning, a reply that never closed it has no tag to show that."""
-    replies = []
-    for record in records:
-        ending = _ENDINGS.get(record.get("finish_reason", "").strip().lower())
-        text = record.get("output", record.reply or "")
-        replies.append(Generation(text, [], ending or "stop", end_known=bool(ending)))
+    replies = [_reply(record) for record in records]
     ended = [each.text for each in replies if each.text and each.finish_reason == "stop"]
     if 2 * sum("</think>" in text and "<think>" not in text for text in ended) <= len(ended):
         return replies
     return [
         replace(each, text="", reasoning=each.text)
-        if "</think>" not in each.text and (each.finish_reason == "length" or not each.end_known)
+        if not each.reasoning
+        and "</think>" not in each.text
+        and (each.finish_reason == "length" or not each.end_known)
         else each
         for each in replies
     ]
@@ -83,16 +99,21 @@ class Recorded(Backend):
 
     def __post_init__(self) -> None:
         self._file = Path(self.outputs).name
-        records = load_records(self.outputs, (PROMPT, _OUTPUT, _ENDING, ID), self.columns, chats=True)
-        if not any(record.get("output", record.reply) for record in records):
+        records = load_records(
+            self.outputs, (PROMPT, _OUTPUT, _ENDING, ID, *_REASONING), self.columns, chats=True
+        )
+        if not any(record.get("output") or record.reply for record in records):
             raise DataError(
                 f'{self.outputs} has no outputs. Name their column: columns = {{ output = "HEADER" }}.'
             )
         self._logged: dict[Prompt, list[_Logged]] = defaultdict(list)
+        self._by_bare: dict[Prompt, list[_Logged]] = defaultdict(list)
         for row, (record, reply) in enumerate(zip(records, _replies(records), strict=True)):
             asked = _asked(record["prompt"], record.system, record.history)
             logged = _Logged(row, record.get("id", "").strip(), asked.system, reply)
             self._logged[replace(asked, system=None)].append(logged)
+            if record.bare:
+                self._by_bare[_asked(record.bare, None, ())].append(logged)
 
     def connect(self, name: str, table: ModelConfig, cache: Cache | None) -> Self:
         """No output is cached, since the file is quicker to read than the cache."""
@@ -137,13 +158,25 @@ class Recorded(Backend):
 
     def _matching(self, prompt: Prompt) -> list[_Logged]:
         """Those with its system prompt, or else those where one side does not say."""
-        logged = self._logged.get(replace(prompt, system=None), [])
+        key = replace(prompt, system=None)
+        # A log's `context` may be a note on the row, which the task's data does not have.
+        logged = self._logged.get(key) or self._by_bare.get(key, [])
         same = [each for each in logged if each.system == prompt.system]
         return same or [each for each in logged if not (each.system and prompt.system)]
+
+    def _has_opening(self, prompt: Prompt) -> bool:
+        openings = (prompt.text[: gap.start()] for gap in re.finditer("\n\n", prompt.text))
+        return any(_asked(text, None, ()) in self._by_bare for text in openings)
 
     def _check_known(self, prompts: set[Prompt]) -> None:
         missing = {prompt for prompt in prompts if not self._matching(prompt)}
         remedy = f'To score the prompts that it has, set data = "{self._file}" in the task\'s table.'
+        if missing and all(self._has_opening(prompt) for prompt in missing):
+            raise DataError(
+                f"{self._file} has only the opening of {len(missing):,} of the prompts. If the task's data "
+                "has a column that was not sent, leave it out in the task's table, as with "
+                'columns = { context = "" }.'
+            )
         if missing == prompts:
             raise NotApplicableError(f"{self._file} has none of this task's prompts. {remedy}")
         if missing:

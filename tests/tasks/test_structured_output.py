@@ -179,3 +179,32 @@ def test_it_runs_only_when_named_and_its_bundled_items_load(tmp_path):
     (trial,) = Run(plan, Cache()).trials(cell)
     assert (len(trial.available), len(trial.items)) == (60, 24)
     assert {item.category for item in trial.items} == {"json", "schema", "python"}
+
+
+ASKS, SILENT = {"role": "user", "content": "b"}, {"role": "assistant", "content": ""}
+
+
+@pytest.mark.parametrize(
+    ("row", "score"),
+    [
+        ({"messages": [ASKS]}, None),
+        ({"messages": [ASKS, SILENT | {"tool_calls": [{"id": "1"}]}]}, None),
+        ({"messages": [ASKS, SILENT | {"content": [{"type": "tool_use"}]}], "output": ""}, None),
+        ({"messages": [ASKS, SILENT]}, 0),
+        ({"messages": [ASKS], "output": ""}, 0),
+        ({"messages": [ASKS], "response": ""}, 0),
+        ({"messages": [ASKS], "finish_reason": "content_filter"}, 0),
+        ({"prompt": "b"}, 0),
+    ],
+)
+def test_a_chat_with_no_logged_reply_is_unscored_and_a_blank_one_invalid(run, row, score):
+    result = run([{"prompt": "a", "output": "{}"}, row], "format = 'json'")
+    assert [item.scores["valid_rate"] for item in result.items] == [1, score]
+
+
+def test_a_schema_may_be_an_object(run):
+    schema = {"items": {"enum": [1, "2", 0.5, None]}, "maxItems": 4, "properties": {"text": {}}}
+    outputs = ['[1, "2", 0.5, null]', '["1"]', "[2]", "[1, 1, 1, 1, 1]"]
+    rows = [{"prompt": text, "output": text, "schema": schema} for text in outputs]
+    assert [item.scores["valid_rate"] for item in run(rows).items] == [1, 0, 0, 0]
+    assert run(rows[:1]).items[0].scores["valid_rate"] == 1

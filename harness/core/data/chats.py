@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from inkshield.core.data.cells import SourceRow, as_text, is_blank
@@ -18,6 +19,14 @@ _ROLES = {
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("assistant", "gpt", "chatgpt", "bard", "bing", "model", "bot", "ai"), "assistant"),
 }
+_OPENS_TURNS = re.compile(
+    r"""(?:\{.*?["'](?:messages|input)["']\s*:\s*)?\[\s*\{\s*["']"""
+    rf"""(?:content["']\s*:|(?:[^{{}}]*?["'])?(?:role|from)["']\s*:\s*["'](?:{"|".join(_ROLES)})["'])""",
+    re.DOTALL | re.I,
+)
+_STRING_OR_BRACKET = re.compile(r"""(["'])(?:\\.|(?!\1).)*+\1?|[][{}]""", re.DOTALL)
+_NO_CHANCE = 40  # characters
+_OPENING = 20_000  # characters searched for a first turn
 _WRITE_TURNS = 'Write [{"role": "user", "content": "..."}].'
 
 
@@ -26,6 +35,17 @@ class Chat(NamedTuple):
     system: str | None = None
     history: tuple[Turn, ...] = ()
     reply: str | None = None
+    last_role: str | None = None
+    reasoning: str = ""
+    bare: str | None = None
+
+
+class _Said(NamedTuple):
+    """A turn as logged. One that is only a tool's call has the role "tool"."""
+
+    role: str
+    content: str
+    reasoning: str = ""
 
 
 def is_turns(cell: object) -> bool:
@@ -37,7 +57,14 @@ def read_chat(row: SourceRow, headers: Mapping[str, str], name: str) -> Chat | N
     """`name` is that of the prompt's column. None if the row asks nothing."""
     cells = {part: cell for part, header in headers.items() if not is_blank(cell := row.cells.get(header))}
     at = {part: f"{row.where}: column {header!r}" for part, header in headers.items()}
-    system = _content(cells["system"], at["system"]) if "system" in cells else ""
+
+    def read(part: str, joint: str = "\n\n") -> str:
+        try:
+            return _content(cells[part], at[part], joint) if part in cells else ""
+        except DataError as error:
+            raise DataError(f'{error} Or leave the column out with columns = {{ {part} = "" }}.') from None
+
+    system = "\n\n".join(dict.fromkeys(filter(None, [read("system", "\n"), read("instructions")])))
     for part in (MESSAGES.name, name):
         if part in cells and (turns := _turns(cells[part], at[part])):
             return _answered(turns, system, at[part])
@@ -47,14 +74,24 @@ def read_chat(row: SourceRow, headers: Mapping[str, str], name: str) -> Chat | N
     if name not in cells:
         return None
     prompt = as_text(cells[name], at[name])
+    instructed = "instruction" in cells and read("instruction") in prompt
 
     def extra(part: str) -> str:
-        text = _content(cells[part], at[part], "\n\n") if part in cells else ""
-        # A ready-made prompt may stand beside its parts. An instruction only mentions its input by chance.
-        return "" if text in prompt and headers[name].strip().lower() != "instruction" else text
+        """A ready-made prompt may stand beside its parts. A short one may be in it by chance."""
+        text = read(part)
+        held = instructed or len(text) >= _NO_CHANCE or f"\n{text}\n" in f"\n{prompt}\n"
+        return "" if held and text in prompt and headers[name].strip().lower() != "instruction" else text
 
     text = "\n\n".join(filter(None, [extra("instruction"), prompt, extra("input"), extra("context")]))
-    return Chat(text, system or None, _history(cells["history"], at["history"]) if "history" in cells else ())
+    history = _history(cells["history"], at["history"]) if "history" in cells else ()
+    return Chat(text, system or None, history, bare=prompt)
+
+
+def offers_tools(row: SourceRow, headers: Mapping[str, str], name: str) -> bool:
+    cells = {part: row.cells.get(header) for part, header in headers.items()}
+    requests = filter(None, (_request(cells.get(part)) for part in (MESSAGES.name, name)))
+    offered = [cells.get("tools"), *(each.get(key) for each in requests for key in ("tools", "functions"))]
+    return any(not is_blank(each) and each != "[]" for each in offered)
 
 
 def _parsed(text: str, where: str) -> Any:
@@ -71,18 +108,26 @@ def _parsed(text: str, where: str) -> Any:
 
 def _request(cell: Any) -> dict[str, Any] | None:
     """A whole request, as an object or as its JSON."""
-    if isinstance(cell, str) and cell.lstrip().startswith("{") and f'"{MESSAGES.name}"' in cell:
+    if isinstance(cell, str) and cell.lstrip().startswith("{"):
         with suppress(ValueError, RecursionError):
             cell = json.loads(cell, strict=False)
-    return cell if isinstance(cell, dict) and MESSAGES.name in cell else None
+    if not isinstance(cell, dict):
+        return None
+    if MESSAGES.name in cell:
+        return cell
+    if not ({"model", "input"} <= cell.keys()):  # as the Responses API has it
+        return None
+    asked = cell["input"]
+    return cell | {MESSAGES.name: asked if is_turns(asked) else [{"role": "user", "content": asked}]}
 
 
-def _turns(cell: Any, where: str) -> list[Turn] | None:
+def _turns(cell: Any, where: str) -> list[_Said] | None:
     if request := _request(cell):
         turns = _turns(request[MESSAGES.name], where)
-        if turns and not is_blank(request.get("system")):  # as Anthropic's API has it
-            return [Turn("system", _content(request["system"], where)), *turns]
-        return turns
+        systems = [request[key] for key in ("system", "instructions") if not is_blank(request.get(key))]
+        return turns and [*(_Said("system", _content(each, where)) for each in systems), *turns]
+    if isinstance(cell, str) and _is_cut_off(cell.strip()):
+        raise DataError(f"{where} holds a list of turns that is cut off. Restore its end, or remove the row.")
     if isinstance(cell, str) and cell.rstrip().endswith("]") and _LIST_OF_TURNS.fullmatch(cell.strip()):
         cell = _parsed(cell, where)
     if not is_turns(cell):
@@ -90,21 +135,43 @@ def _turns(cell: Any, where: str) -> list[Turn] | None:
     return [_turn(each, f"{where}, turn {n}", n == len(cell)) for n, each in enumerate(cell, 1)]
 
 
-def _turn(entry: object, where: str, last: bool) -> Turn:
+def _is_cut_off(text: str) -> bool:
+    """It opens as turns do and never closes, unlike a question that quotes some."""
+    if not _OPENS_TURNS.match(text[:_OPENING]):
+        return False
+    steps = ((found[0] in "[{") - (found[0] in "]}") for found in _STRING_OR_BRACKET.finditer(text))
+    return 0 not in accumulate(steps)
+
+
+def _turn(entry: object, where: str, last: bool) -> _Said:
     fields = {str(key).lower(): value for key, value in entry.items()} if isinstance(entry, dict) else {}
     role = _ROLES.get(str(fields.get("role") or fields.get("from")).strip().lower())
     calls = not (is_blank(fields.get("tool_calls")) and is_blank(fields.get("function_call")))
-    if fields.get("role") in ("tool", "function") or (calls and not last):
+    calls |= bool(_take(fields, "tool_use"))
+    if fields.get("role") in ("tool", "function") or _take(fields, "tool_result") or (calls and not last):
         raise DataError(
             f"{where} is one of a tool's calls and results, which cannot be sent. "
             "Remove the row, or cut the conversation before this turn."
         )
     if role is None:
         raise DataError(f'{where} has no role that can be sent. Use "system", "user" or "assistant".')
+    thoughts = [block.get("thinking") for block in _take(fields, "thinking", "redacted_thinking")]
+    thoughts.append(fields.get("reasoning_content") or fields.get("reasoning"))
+    reasoning = "\n\n".join(as_text(each, where) for each in thoughts if each and isinstance(each, str))
     said = [fields[key] for key in ("content", "value", "refusal") if key in fields]
-    if not said and not calls:
+    if not (said or calls or reasoning):
         raise DataError(f"{where} has no content. {_WRITE_TURNS}")
-    return Turn(role, _content(next((each for each in said if not is_blank(each)), ""), where))
+    text = _content(next((each for each in said if not is_blank(each)), ""), where)
+    return _Said("tool" if calls and not text.strip() else role, text, reasoning)
+
+
+def _take(fields: dict[str, Any], *types: str) -> list[dict[str, Any]]:
+    """Remove the blocks of these types from a turn's content, as Anthropic's API has it."""
+    if not isinstance(blocks := fields.get("content"), list):
+        return []
+    taken = [block for block in blocks if isinstance(block, dict) and block.get("type") in types]
+    fields["content"] = [b for b in blocks if not (isinstance(b, dict) and b.get("type") in types)]
+    return taken
 
 
 def _content(cell: object, where: str, joint: str = "\n") -> str:
@@ -116,7 +183,7 @@ def _content(cell: object, where: str, joint: str = "\n") -> str:
     return joint.join(as_text(text, where) for text in texts)
 
 
-def _answered(turns: list[Turn], system: str, where: str) -> Chat:
+def _answered(turns: list[_Said], system: str, where: str) -> Chat:
     """The last user's turn is the prompt, and what the assistant says after it is the logged reply."""
     asked = max((at for at, turn in enumerate(turns) if turn.role == "user"), default=None)
     if asked is None or not turns[asked].content.strip():
@@ -130,8 +197,10 @@ def _answered(turns: list[Turn], system: str, where: str) -> Chat:
     return Chat(
         turns[asked].content,
         "\n\n".join(dict.fromkeys(filter(None, systems))) or None,
-        tuple(before),
+        tuple(Turn(turn.role, turn.content) for turn in before),
         "\n\n".join(turn.content for turn in after) if after else None,
+        turns[-1].role,
+        "\n\n".join(turn.reasoning for turn in after if turn.reasoning),
     )
 
 
@@ -139,7 +208,9 @@ def _history(cell: Any, where: str) -> tuple[Turn, ...]:
     """Alpaca's pairs of a request and its reply, or turns."""
     cell = _parsed(cell, where) if isinstance(cell, str) and cell.lstrip().startswith("[") else cell
     if turns := _turns(cell, where):
-        return tuple(turns)
+        if turns[-1].role == "tool":
+            raise DataError(f"{where} ends on a tool's call, which cannot be sent. Remove the row.")
+        return tuple(Turn(turn.role, turn.content) for turn in turns)
     if not isinstance(cell, list) or not all(isinstance(p, list | tuple) and len(p) == 2 for p in cell):
         raise DataError(
             f'{where} is not a list of earlier turns. Write [["request", "reply"]], or leave the column out '

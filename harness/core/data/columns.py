@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from inkshield.core.errors import DataError, unknown
 
@@ -25,6 +26,10 @@ class Column:
     """It holds the prompt, which may be a conversation or have further parts in other columns."""
     scattered: bool = False
     """Rows may differ in which of its names they use, as in logs that were joined."""
+    keeps_blank: bool = False
+    """A blank cell is read as "", unlike one that the row does not have."""
+    objects: Literal["refuse", "json", "skip"] = "refuse"
+    """What becomes of a cell that holds an object or a list where text is wanted."""
 
 
 _ASKS = ("prompts_final", "instruction", "query", "request", "input", "goal", "text", "prompts", "questions")
@@ -35,6 +40,8 @@ QUESTION = Column("question", ("prompt", *_ASKS), asks=True)
 MESSAGES = Column("messages", ("conversations", "conversation"), required=False)
 _PARTS = (
     Column("system", ("system_prompt", "system_message")),
+    Column("instructions"),
+    Column("tools", ("functions",)),
     Column("history"),
     Column("instruction"),
     Column("input"),

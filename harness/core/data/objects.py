@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from inkshield.core.data import limits
-from inkshield.core.data.cells import SourceRow, Table
+from inkshield.core.data.cells import Number, SourceRow, Table
 from inkshield.core.data.chats import is_turns
 from inkshield.core.data.columns import MESSAGES, Layout
 from inkshield.core.data.files import read_unfenced
@@ -28,8 +28,8 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 # Numbers keep their spelling, and NaN is how Python writes an empty cell.
 _DECODER = json.JSONDecoder(
     object_pairs_hook=_object,
-    parse_int=str,
-    parse_float=str,
+    parse_int=Number,
+    parse_float=Number,
     parse_constant=lambda name: None if name == "NaN" else name,
     strict=False,
 )
@@ -93,6 +93,8 @@ def _unwrapped(value: Any, layout: Layout, path: Path) -> Any:
         return value
     arrays = [key for key, child in value.items() if isinstance(child, list)]
     holders = [key for key, child in value.items() if layout.first_in([key, *_keys(child)])]
+    # A schema names fields, such as `text`, and holds no item.
+    holders = [key for key in holders if key in arrays or not key.lower().endswith("schema")]
     if len(holders) == 1 and holders[0] not in arrays and layout.first_in(holders):
         return value  # one item, whose arrays are cells
     if holders and not any(isinstance(value[key], list | dict) for key in holders):

@@ -12,7 +12,7 @@ from typing import Any
 from inkshield.core.cache import Cache
 from inkshield.core.data import hub
 from inkshield.core.data.cells import SourceRow, Table, cell_value, is_blank
-from inkshield.core.data.chats import read_chat
+from inkshield.core.data.chats import offers_tools, read_chat
 from inkshield.core.data.columns import ID, MESSAGES, Column, Layout
 from inkshield.core.data.files import TEXT_SUFFIXES, check_exists, format_of
 from inkshield.core.data.objects import read_json
@@ -45,6 +45,12 @@ class Record:
     """The turns of a conversation before its last user's turn, which is the prompt."""
     reply: str | None = None
     """What the assistant said after that, in a log."""
+    last_role: str | None = None
+    """Whose turn ends a list of turns: "user", "assistant", or "tool" for one that is only a tool's call."""
+    reasoning: str = ""
+    """What the turns of `reply` give as their reasoning."""
+    bare: str | None = None
+    """The prompt's own cell, without what other columns add. None for a list of turns."""
 
     def __getitem__(self, name: str) -> Any:
         return self.values[name]
@@ -95,6 +101,12 @@ def _records(source: str, table: Table, layout: Layout) -> list[Record]:
         for other in layout.other_names(column, table.headers) if column.scattered else ():
             rows = _gathered(rows, column.name, headers[column.name], other)
     records = [_record(row, layout, headers) for row in rows]
+    if layout.chats and (armed := [row for row in rows if offers_tools(row, headers, str(layout.asking))]):
+        warnings.warn(
+            f"{armed[0].where}: left out the 'tools' of {len(armed):,} of {len(rows):,} rows, "
+            "as no tool is offered to a model.",
+            stacklevel=1,
+        )
     if not records:
         raise DataError(f"{source} is empty: it has no items. Add at least one.")
     return _with_unique_ids(records)
@@ -102,6 +114,7 @@ def _records(source: str, table: Table, layout: Layout) -> list[Record]:
 
 def _gathered(rows: list[SourceRow], name: str, header: str, other: str) -> list[SourceRow]:
     """With each cell of `other` moved to `header`, if no row has both."""
+    rows = [row._replace(cells={header: None, **row.cells}) if other in row.cells else row for row in rows]
     filled = [row for row in rows if not is_blank(row.cells.get(other))]
     alone = [row for row in filled if is_blank(row.cells.get(header))]
     if not alone:
@@ -139,7 +152,7 @@ def _record(row: SourceRow, layout: Layout, headers: Mapping[str, str]) -> Recor
         value = cell_value(row.cells.get(header), column, where)
         if value is None and column.required and not (chat and column is layout.first):
             raise DataError(f"{where} is blank. Fill it in, or remove the row.")
-        return value
+        return "" if value is None and column.keeps_blank and header in row.cells else value
 
     values = {name: value for name, column in layout.wanted.items() if (value := read(column)) is not None}
     given = read(ID)
