@@ -163,13 +163,13 @@ def read_config(path: Path) -> Config:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(_MOST_CHARACTERS + 1)
-        if "\0" in text:  # UTF-16 with no byte order mark
-            raise UnicodeError
         if len(text) > _MOST_CHARACTERS or _DEEP_KEY.search(text):
             raise ConfigError(
                 f"{path} is over a config's limit of {_MOST_CHARACTERS:,} characters, or of {_MOST_LEVELS} "
                 "levels in a key. Check the path, and keep data in files of its own."
             )
+        if "\0" in text:  # UTF-16 with no byte order mark
+            raise UnicodeError
         return validated(Config, tomllib.loads(text), str(path))
     except OSError as error:
         raise ConfigError(
