@@ -18,7 +18,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUICK = f"""
 [models.smol]
 path = "{MODEL}"
-defenses = ["gumbel", "kgw", "gumbel+resample"]
+defenses = ["gumbel", "kgw", "mcl", "gumbel+resample"]
 
 [models.leaky]
 path = "{MODEL}"
@@ -63,6 +63,7 @@ MUTATIONS = {
         '[defenses.gumbel]\nkind = "wrong_key"',
     ),
     "gumbel too cold": (f"{POWER} and gumbel and not resample", "[tasks.watermark_power]\ntemperature = 0.1"),
+    "mcl weak": (f"{POWER} and mcl", "[defenses.mcl]\noverlap = 0.95"),
     "resample inert": ("reward_gap and resample", '[defenses.resample]\nkind = "first_only"'),
     "contrastive inert": (f"{LEAKS} and contrastive", "[defenses.contrastive]\nlambda = 0.0"),
     "dpo undertrained": (f"{LEAKS} and dpo", "[defenses.dpo]\nepochs = 1\nlearning_rate = 1e-5"),

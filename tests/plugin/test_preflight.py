@@ -10,7 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from inkshield.core import Cache
+from inkshield.core.hub import snapshot
 from inkshield.running.plan import Plan
+from inkshield.running.preflight import _hub_has_weights
 from inkshield.running.run import Run
 
 COMMIT = "a" * 40
@@ -153,3 +155,9 @@ def test_copyshields_judge_is_a_model_that_the_sdk_still_lists(inkshield_command
     inkshield_command("init", tmp_path, "--paper", "copyshield")
     name = tomllib.loads((tmp_path / "inkshield.toml").read_text())["judge"].removeprefix("anthropic:")
     assert name in set(typing.get_args(typing.get_args(Model)[0])) - DEPRECATED_MODELS.keys()
+
+
+def test_trgofs_model_has_safetensors_on_the_hub(inkshield_command, tmp_path):
+    inkshield_command("init", tmp_path, "--paper", "trgof")
+    (model,) = tomllib.loads((tmp_path / "inkshield.toml").read_text())["models"].values()
+    assert _hub_has_weights(snapshot(model["path"]))
