@@ -8,7 +8,7 @@ eval: $(VENV)/.installed
 	$(BIN)/pytest --inkshield $(ARGS)
 
 test: lint browser llama-server
-	$(BIN)/pytest tests $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests -n 2 --dist loadfile $(ARGS)
 
 # Four folders install as one package. .links shows them so to tools that do not run the installer.
 lint: $(VENV)/.installed
