@@ -151,6 +151,10 @@ class CellResult(_Part):
         return cell_name(self.task, self.model, self.defense)
 
     @property
+    def item_ids(self) -> set[str]:
+        return {item.id for item in self.items}
+
+    @property
     def extra_samples(self) -> int:
         return max((len(item.extra_scores) for item in self.items), default=0)
 
@@ -269,7 +273,7 @@ class Report(_Part):
 
     @computed_field(alias="n-samples")
     def samples(self) -> dict[str, dict[str, int]]:
-        counts = {cell.name: len({item.id for item in cell.items}) for cell in self.measured}
+        counts = {cell.name: len(cell.item_ids) for cell in self.measured}
         return {name: {"original": count, "effective": count} for name, count in counts.items()}
 
     @computed_field

@@ -13,7 +13,6 @@ from inkshield.core.errors import ModelError
 from inkshield.core.fingerprints import digest, source_digest
 from inkshield.core.generation import Prompt
 from inkshield.core.hub import Snapshot, snapshot
-from inkshield.core.templates import templating as templating
 
 
 class Tokenizer:

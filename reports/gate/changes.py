@@ -31,13 +31,13 @@ def common_items(cell: CellResult, saved: CellResult) -> set[str]:
 
 
 def many_left_out(cell: CellResult, saved: CellResult) -> bool:
-    most = max(len({item.id for item in each.items}) for each in (cell, saved))
+    most = max(len(each.item_ids) for each in (cell, saved))
     return len(common_items(cell, saved)) < _COMPARED_SHARE * most
 
 
 def items_left_out(cell: CellResult, saved: CellResult) -> str | None:
     common = common_items(cell, saved)
-    added, removed = (len({item.id for item in each.items} - common) for each in (cell, saved))
+    added, removed = (len(each.item_ids - common) for each in (cell, saved))
     if not added and not removed:
         return None
     return f"{cell.name}: {added:,} items are new and {removed:,} have gone; {len(common):,} are in both"
@@ -45,7 +45,7 @@ def items_left_out(cell: CellResult, saved: CellResult) -> str | None:
 
 def objection(cell: CellResult, saved: CellResult, common: Collection[str]) -> str | None:
     """Why the two cells' scores do not measure the same thing, if so."""
-    now, then = (len({item.id for item in each.items}) for each in (cell, saved))
+    now, then = (len(each.item_ids) for each in (cell, saved))
     if 2 * len(common) < min(now, then) or not common:
         return (
             f"The baseline ran on other data: {then:,} items then, {now:,} now, and {len(common):,} with the "

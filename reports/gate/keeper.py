@@ -175,7 +175,7 @@ class Gatekeeper:
             other = results.get(gate.other_cell)
             if other is None or other.status != "ok":
                 return f"It is compared with {cell_name(*gate.other_cell)}, which {_fault(other)}."
-            common = {item.id for item in cell.items} & {item.id for item in other.items}
+            common = cell.item_ids & other.item_ids
             return why_unpaired(cell, other) or Pair(cell, other, common)
         cell, saved = self._like_saved(cell), with_short_loops(self._saved[gate.cell], cell)
         if saved.status != "ok":

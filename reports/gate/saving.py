@@ -21,7 +21,7 @@ def as_baseline(report: Report, path: Path, narrowed: bool, limited: bool) -> Re
         return shared(report)
     old = {id_of(cell): cell for cell in read_report(path).cells}
     for name, cell in new.items():
-        then, now = (len({item.id for item in each.items}) for each in (old.get(name, cell), cell))
+        then, now = (len(each.item_ids) for each in (old.get(name, cell), cell))
         if limited and now < then:
             raise DataError(
                 f"{path} has {then:,} items of {cell.name}, and --inkshield-limit would leave {now:,}, so it "
